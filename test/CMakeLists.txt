@@ -1,0 +1,3 @@
+tilepack_test(tilepack_test EVERY_ISA EMULATED
+  SOURCES *.cc support/*.cc
+  LIBRARIES tilepack_internal ${CMAKE_DL_LIBS})
