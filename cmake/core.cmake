@@ -14,6 +14,10 @@ target_include_directories(tilepack_headers INTERFACE
 target_link_libraries(tilepack_headers INTERFACE tilepack::pthreadpool)
 
 function(tilepack_add_objects name)
+  if(NOT ARGN) # Temporary
+    file(CONFIGURE OUTPUT empty.c CONTENT "")
+    set(ARGN ${PROJECT_BINARY_DIR}/empty.c)
+  endif()
   add_library(${name} OBJECT ${ARGN})
   tilepack_compile_options(${name})
   set_target_properties(${name} PROPERTIES C_VISIBILITY_PRESET hidden)

@@ -1,0 +1,6 @@
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/digits.c)
+tilepack_program(digits SOURCES digits.c LIBRARIES tilepack)
+endif()
+if(TARGET tilepack-queue AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/tiled_gemm.c)
+  tilepack_program(tiled_gemm SOURCES tiled_gemm.c LIBRARIES tilepack-queue)
+endif()
