@@ -11,7 +11,7 @@ INSTRUCTION_SETS = [
     ("avx", "x86_64", "core", "-mavx"),
     ("f16c", "x86_64", "core", "-mavx -mf16c"),
     ("avx2", "x86_64", "core extra dot dot16", "-mavx2 -mfma -mf16c"),
-    ("avx512", "x86_64", "core extra dot dot16", "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c"),
-    ("avx512vnni", "x86_64", "dot dot16", "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mavx512vnni"),
-    ("avx512bf16", "x86_64", "dotbf16", "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mavx512bf16"),
+    ("avx512", "x86_64", "core extra dot dot16", "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mbmi2 -mfma -mf16c"),
+    ("avx512vnni", "x86_64", "dot dot16", "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mbmi2 -mfma -mf16c -mavx512vnni"),
+    ("avx512bf16", "x86_64", "dotbf16", "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mbmi2 -mfma -mf16c -mavx512bf16"),
 ]

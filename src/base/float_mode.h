@@ -1,0 +1,49 @@
+// The floating-point mode that kernels run in: round to nearest, no traps, and
+// f32 denormals flushed to zero, since they are slow on many processors.
+#pragma once
+
+#include <stdint.h>
+
+#if defined(__x86_64__)
+
+typedef uint32_t tp_float_mode;
+enum { TP_KERNEL_FLOAT_MODE = 0x9FC0, TP_FLOAT_STATUS_BITS = 0x3F };
+
+static inline tp_float_mode tp_read_float_mode(void) { return __builtin_ia32_stmxcsr(); }
+
+static inline void tp_write_float_mode(tp_float_mode mode) {
+  __asm__ volatile("ldmxcsr %0" : : "m"(mode) : "memory");
+}
+
+#elif defined(__aarch64__)
+
+typedef uint64_t tp_float_mode;
+enum { TP_KERNEL_FLOAT_MODE = 1 << 24, TP_FLOAT_STATUS_BITS = 0 };
+
+static inline tp_float_mode tp_read_float_mode(void) {
+  tp_float_mode mode;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+
+static inline void tp_write_float_mode(tp_float_mode mode) {
+  __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
+}
+
+#else
+
+typedef uint32_t tp_float_mode;
+enum { TP_KERNEL_FLOAT_MODE = 0, TP_FLOAT_STATUS_BITS = 0 };
+
+static inline tp_float_mode tp_read_float_mode(void) { return 0; }
+static inline void tp_write_float_mode(tp_float_mode mode) { (void)mode; }
+
+#endif
+
+// Returns the caller's mode, for tp_write_float_mode() to restore.
+static inline tp_float_mode tp_enter_kernel_float_mode(void) {
+  const tp_float_mode caller = tp_read_float_mode();
+  // Raising a status bit that is clear stalls the processor, so none is cleared.
+  tp_write_float_mode(TP_KERNEL_FLOAT_MODE | (caller & TP_FLOAT_STATUS_BITS));
+  return caller;
+}

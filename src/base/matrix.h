@@ -1,0 +1,53 @@
+// Element types and strided views.
+#pragma once
+
+#include "src/base/common.h"
+#include "tilepack.h"
+
+// Types that exist only inside the library.
+#define TP_I16 ((enum tp_type)(TP_I32 + 1))
+#define TP_U4 ((enum tp_type)(TP_I32 + 2))  // Two to a byte, the even index in the low nibble.
+
+#define TP_TYPE_BIT(type) (1U << (type))
+
+enum {
+  TP_FLOAT_TYPES = TP_TYPE_BIT(TP_F16) | TP_TYPE_BIT(TP_BF16) | TP_TYPE_BIT(TP_F32),
+  TP_INTEGER_TYPES = TP_TYPE_BIT(TP_I8) | TP_TYPE_BIT(TP_U8) | TP_TYPE_BIT(TP_I32),
+};
+
+// Safe for any value that a caller may pass as a type.
+static inline bool tp_type_in(enum tp_type type, unsigned types) {
+  return (unsigned)type <= (unsigned)TP_I32 && (types & TP_TYPE_BIT(type)) != 0;
+}
+
+TP_INLINE size_t tp_type_bits(enum tp_type type) {
+  static const uint8_t bits[] = {0, 0, 16, 16, 32, 64, 8, 8, 32, 16, 4};
+  return bits[type];
+}
+
+TP_INLINE size_t tp_type_bytes(enum tp_type type) { return tp_type_bits(type) / 8; }
+
+const char* tp_type_name(enum tp_type type);
+
+// The part of `matrix` from (row, column) on.
+TP_INLINE struct tp_matrix tp_submatrix(const struct tp_matrix* matrix, size_t row, size_t column) {
+  struct tp_matrix part = *matrix;
+  const size_t element = row * part.row_stride + column * part.column_stride;
+  part.data = (const char*)part.data + element * tp_type_bytes(part.type);
+  return part;
+}
+
+static inline struct tp_matrix tp_transposed(const struct tp_matrix* matrix) {
+  return tp_strided(matrix->type, matrix->data, matrix->column_stride, matrix->row_stride);
+}
+
+// Refuses a channel count of 0, and a stride under it. `side` is "input" or "output".
+enum xnn_status tp_check_channels(size_t channels, size_t stride, const char* side);
+
+// Refuses a rows x columns matrix that no address space could hold.
+enum xnn_status tp_check_extent(const struct tp_matrix* matrix, size_t rows, size_t columns,
+                                const char* name);
+
+// As tp_check_extent, and refuses a type outside `types` and missing data.
+enum xnn_status tp_check_matrix(const struct tp_matrix* matrix, size_t rows, size_t columns,
+                                unsigned types, const char* name);

@@ -1,0 +1,62 @@
+#include "src/base/memory.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "src/base/common.h"
+#include "src/base/error.h"
+
+// ONNX Runtime's allocator refuses to align further.
+#if defined(__x86_64__) || defined(__i386__)
+enum { ALIGNMENT = 64 };
+#else
+enum { ALIGNMENT = 16 };
+#endif
+
+enum { HUGE_PAGE = 2 << 20 };
+
+// Packing weights is mostly page faults, so large blocks ask for huge pages. Only
+// whole ones are requested: no block is charged for memory that it does not use.
+static void* allocate_builtin(void* context, size_t alignment, size_t bytes) {
+  (void)context;
+  const size_t huge_bytes = tp_round_down(bytes, HUGE_PAGE);
+  void* pointer = NULL;
+  if (posix_memalign(&pointer, huge_bytes != 0 ? HUGE_PAGE : tp_max(alignment, TP_CACHE_LINE),
+                     bytes) != 0) {
+    return NULL;
+  }
+#ifdef MADV_HUGEPAGE
+  if (huge_bytes != 0) {
+    (void)madvise(pointer, huge_bytes, MADV_HUGEPAGE);
+  }
+#endif
+  return pointer;
+}
+
+static void free_builtin(void* context, void* pointer) {
+  (void)context;
+  free(pointer);
+}
+
+static struct xnn_allocator allocator = {.aligned_allocate = allocate_builtin,
+                                         .aligned_deallocate = free_builtin};
+
+void tp_set_allocator(const struct xnn_allocator* custom) {
+  if (custom != NULL) {
+    allocator = *custom;
+  }
+}
+
+void* tp_allocate(size_t bytes, const char* purpose) {
+  void* pointer = allocator.aligned_allocate(allocator.context, ALIGNMENT, bytes);
+  if (pointer == NULL) {
+    tp_set_error("out of memory: %zu bytes for %s", bytes, purpose);
+  }
+  return pointer;
+}
+
+void tp_free(void* pointer) {
+  if (pointer != NULL) {
+    allocator.aligned_deallocate(allocator.context, pointer);
+  }
+}

@@ -1,0 +1,49 @@
+#include "src/operators/library.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "src/base/cpu.h"
+#include "src/base/error.h"
+#include "src/base/memory.h"
+#include "src/base/scratch.h"
+#include "src/registry/registry.h"
+#include "tilepack.h"
+
+static atomic_bool initialized;
+
+static enum xnn_status initialize(const struct xnn_allocator* allocator) {
+  if (allocator != NULL &&
+      (allocator->aligned_allocate == NULL || allocator->aligned_deallocate == NULL)) {
+    return TP_FAIL(invalid_parameter,
+                   "the allocator's aligned_allocate or aligned_deallocate is NULL");
+  }
+  TP_TRY(tp_cpu_detect());
+  TP_TRY(tp_scratch_map(tp_cpu.processors));
+  tp_set_allocator(allocator);
+  tp_select_kernels();
+  atomic_store(&initialized, true);
+  return xnn_status_success;
+}
+
+enum xnn_status xnn_initialize(const struct xnn_allocator* allocator) {
+  static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  pthread_mutex_lock(&mutex);
+  const enum xnn_status status = initialized ? xnn_status_success : initialize(allocator);
+  pthread_mutex_unlock(&mutex);
+  return status;
+}
+
+enum xnn_status xnn_deinitialize(void) {
+  if (initialized) {
+    tp_scratch_trim();
+  }
+  return xnn_status_success;
+}
+
+enum xnn_status tp_check_initialized(void) {
+  return initialized ? xnn_status_success
+                     : TP_FAIL(uninitialized, "xnn_initialize() has not been called");
+}
+
+const char* tp_instruction_set(void) { return initialized ? tp_isa_name(tp_kernels.isa) : NULL; }

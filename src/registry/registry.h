@@ -1,0 +1,45 @@
+// Every kernel in the build, and the ones chosen for this processor.
+#pragma once
+
+#include "src/base/cpu.h"
+
+// Each kind of matrix-multiply kernel, by what it multiplies. X(name) gives tp_family_<name>.
+#define TP_FAMILIES(X) \
+  X(f32)               \
+  X(f32_f16w)          \
+  X(f32_bf16w)         \
+  X(f32_i8w)           \
+  X(f32_u4w)           \
+  X(f16)               \
+  X(f16_fast)          \
+  X(bf16)              \
+  X(f64)               \
+  X(i32)               \
+  X(i8)                \
+  X(i8_i4w)            \
+  X(i8_b4w)
+
+#define TP_FAMILY_ID(name) tp_family_##name,
+enum tp_family_id { TP_FAMILIES(TP_FAMILY_ID) TP_FAMILY_COUNT };
+
+// What is built for one instruction set. It leaves NULL whatever a lesser set does as well.
+struct tp_kernel_set {
+  enum tp_isa isa;
+  const struct tp_family* families[TP_FAMILY_COUNT];
+  const struct tp_packer* packer;
+  const struct tp_converter* converter;
+  const struct tp_row_quantizer* quantizer;
+  const struct tp_epilogue* epilogue;
+  const struct tp_softmax_kernels* softmax;
+};
+
+// By instruction set; NULL where the compiler could not build one.
+extern const struct tp_kernel_set* const tp_built_kernels[TP_ISA_COUNT];
+
+// The best of each, for this processor and TILEPACK_MAX_ISA.
+extern struct tp_kernel_set tp_kernels;
+
+// The best of each among the supported sets up to `max_isa`.
+struct tp_kernel_set tp_best_kernels(enum tp_isa max_isa);
+
+void tp_select_kernels(void);
