@@ -52,3 +52,5 @@ tilepack_folder(TILEPACK_BUILD_TESTS test/queue)
 endif()
 tilepack_folder(TILEPACK_BUILD_BENCHMARKS bench)
 tilepack_folder(TILEPACK_BUILD_FUZZERS fuzz)
+
+include(cmake/install.cmake)

@@ -12,6 +12,9 @@ target_include_directories(tilepack_headers INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/tilepack>)
 target_link_libraries(tilepack_headers INTERFACE tilepack::pthreadpool)
+if(TILEPACK_SYMBOL_PREFIX)
+  include(cmake/prefix.cmake)
+endif()
 
 function(tilepack_add_objects name)
   if(NOT ARGN) # Temporary
@@ -68,6 +71,10 @@ list(FILTER sources EXCLUDE REGEX "\\.[a-z0-9]+\\.[cS]$")
 tilepack_add_objects(tilepack_common ${sources})
 list(TRANSFORM tilepack_built_sets PREPEND TP_BUILT_ OUTPUT_VARIABLE built_definitions)
 target_compile_definitions(tilepack_common PRIVATE ${built_definitions})
+if(TILEPACK_BUILD_FUZZERS)
+  # Coverage of the kernels' loops would only slow the search.
+  target_compile_options(tilepack_common PRIVATE -fsanitize=fuzzer-no-link)
+endif()
 
 tilepack_library(tilepack LIBRARIES tilepack::cpuinfo m)
 target_sources(tilepack PRIVATE ${objects})

@@ -55,31 +55,47 @@ function(tilepack_program name)
 endfunction()
 
 # tilepack_test(NAME SOURCES glob... LIBRARIES library... [EVERY_ISA] [EMULATED])
-# A googletest program that ctest runs from the root. EVERY_ISA repeats it, less its kernel suites,
-# under each TILEPACK_MAX_ISA. EMULATED repeats it on each of TILEPACK_EMULATED_CPUS.
+# A googletest program, with its runs.
 function(tilepack_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "EVERY_ISA;EMULATED" "" "")
   tilepack_program(${name} ${arg_UNPARSED_ARGUMENTS} GTest::gtest_main)
   target_compile_options(${name} PRIVATE -O1)
+  if(TILEPACK_SANITIZE STREQUAL "thread")
+    target_sources(${name} PRIVATE ${PROJECT_SOURCE_DIR}/test/tsan_pool.c)
+    target_link_options(${name} PRIVATE LINKER:--wrap=pthreadpool_parallelize_1d)
+  endif()
+  tilepack_add_runs(${name} ${ARGN})
+endfunction()
+
+# tilepack_add_runs(PROGRAM [EVERY_ISA] [EMULATED] [ARGUMENTS argument...])
+# Has ctest run a program from the root, and sets `runs` to the names of the runs. EVERY_ISA repeats
+# it under each TILEPACK_MAX_ISA, less the kernel suites, which already cover every set. EMULATED
+# repeats it on each of TILEPACK_EMULATED_CPUS.
+function(tilepack_add_runs name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "EVERY_ISA;EMULATED" "" "ARGUMENTS;SOURCES;LIBRARIES")
+  set(command $<TARGET_FILE:${name}> ${arg_ARGUMENTS})
+  set(runs "")
   if(NOT CMAKE_CROSSCOMPILING)
-    tilepack_add_run(${name} uncapped "" ${name})
+    tilepack_add_run(${name} uncapped "" ${command})
   endif()
   if(arg_EVERY_ISA AND NOT CMAKE_CROSSCOMPILING)
     foreach(isa IN LISTS tilepack_built_sets)
       tilepack_add_run(${name}.${isa} capped TILEPACK_MAX_ISA=${isa}
-        ${name} --gtest_filter=-*Kernel*.*)
+        ${command} --gtest_filter=-*Kernel*.*)
     endforeach()
   endif()
   if(arg_EMULATED)
     foreach(cpu IN LISTS TILEPACK_EMULATED_CPUS)
       # An OpenCL driver would spend minutes compiling under the emulator, so it is hidden.
       tilepack_add_run(${name}.${cpu} emulated "TILEPACK_TEST_LIGHT=1;OCL_ICD_VENDORS=/dev/null"
-        qemu-${tilepack_architecture} -cpu ${cpu} $<TARGET_FILE:${name}>)
+        qemu-${tilepack_architecture} -cpu ${cpu} ${command})
     endforeach()
   endif()
+  set(runs ${runs} PARENT_SCOPE)
 endfunction()
 
 function(tilepack_add_run name label environment)
   add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES LABELS ${label} ENVIRONMENT "${environment}")
+  set(runs ${runs} ${name} PARENT_SCOPE)
 endfunction()

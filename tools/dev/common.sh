@@ -1,39 +1,22 @@
 # shellcheck shell=bash
-# Packages and build folders, for ./dev and .ci/run. Both start in the root of the checkout.
+# Packages and build folders. ./dev sources this from the root of the checkout.
 
 root=$PWD
 jobs=${JOBS:-$(nproc)}
+architecture=$(uname -m)
+mkdir -p build
 
-core_packages=(cmake ninja-build gcc libc6-dev libcpuinfo-dev libpthreadpool-dev libfp16-dev)
-full_packages=("${core_packages[@]}" g++ libgtest-dev libbenchmark-dev libjansson-dev pkg-config
-  python3 ocl-icd-opencl-dev)
+# The variants compile many files alike, and ccache lets them share the results.
+export CCACHE_DIR=${CCACHE_DIR:-$root/build/ccache} CCACHE_BASEDIR=$root
+
+core_packages=(cmake ninja-build ccache gcc libc6-dev libcpuinfo-dev libpthreadpool-dev libfp16-dev)
+test_packages=("${core_packages[@]}" g++ pkg-config libgtest-dev libbenchmark-dev libjansson-dev
+  ocl-icd-opencl-dev pocl-opencl-icd)
+clang_packages=("${test_packages[@]}" clang-19 libclang-rt-19-dev llvm-19)
 
 die() {
   echo "dev: $*" >&2
   exit 1
-}
-
-as_root() {
-  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
-}
-
-# need PACKAGE...: installs those that are missing.
-need() {
-  if ! command -v dpkg-query >/dev/null; then
-    echo "dev: this is not Debian, so make sure that you have the equivalents of: $*" >&2
-    return
-  fi
-  local package missing=()
-  for package; do
-    [[ $(dpkg-query -Wf '${db:Status-Status} ' "$package" 2>/dev/null) =~ (^| )installed ]] ||
-      missing+=("$package")
-  done
-  ((${#missing[@]})) || return 0
-  echo "dev: installing ${missing[*]}" >&2
-  # One unreachable third-party source need not stop the installation.
-  as_root apt-get -qq update >&2 || true
-  quietly as_root env DEBIAN_FRONTEND=noninteractive \
-    apt-get -qy -o DPkg::Lock::Timeout=300 install --no-install-recommends "${missing[@]}"
 }
 
 # quietly COMMAND...: shows the command's output only if it fails.
@@ -45,26 +28,118 @@ quietly() {
   }
 }
 
+# need PACKAGE...: installs those that are missing.
+need() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "dev: this is not Debian; make sure that you have the equivalents of: $*" >&2
+    return
+  fi
+  local package missing=() as_root=(flock build/apt.lock)
+  for package; do
+    [[ $(dpkg-query -Wf ' ${db:Status-Status}' "$package" 2>/dev/null) == *" installed"* ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "dev: installing ${missing[*]}" >&2
+  ((EUID == 0)) || as_root+=(sudo)
+  # An unreachable third-party source need not stop the installation.
+  "${as_root[@]}" apt-get -qq update >&2 || true
+  quietly "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get -qy -o DPkg::Lock::Timeout=300 install --no-install-recommends "${missing[@]}"
+}
+
+# need_python NAME REQUIREMENTS: keeps a virtual environment in build/python-NAME.
+need_python() {
+  local folder=build/python-$1
+  cmp -s "$2" "$folder/requirements.txt" && return
+  need python3 python3-venv
+  echo "dev: installing $2 into $folder" >&2
+  python3 -m venv "$folder"
+  quietly "$folder/bin/pip" install -r "$2"
+  cp "$2" "$folder/requirements.txt"
+}
+
+# Unpacks Debian's arm64 libraries into build/sysroot, leaving the system's own packages alone.
+need_arm_sysroot() (
+  need "${core_packages[@]}" g++-aarch64-linux-gnu qemu-user
+  exec 9>build/sysroot.lock && flock 9
+  [[ ! -e build/sysroot/complete ]] || return 0
+  local apt=$root/build/sysroot/apt deb
+  local options=(-qy -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o Debug::NoLocking=1
+    -o Dir::State="$apt" -o Dir::State::status=/dev/null -o Dir::Cache="$apt")
+  echo "dev: fetching arm64 libraries" >&2
+  mkdir -p "$apt/lists/partial" "$apt/archives/partial"
+  quietly apt-get "${options[@]}" update || true
+  quietly apt-get "${options[@]}" install --download-only --no-install-recommends \
+    libcpuinfo-dev libpthreadpool-dev libfp16-dev libgtest-dev libbenchmark-dev
+  # The C and C++ runtimes stay out, because the cross compiler has its own.
+  for deb in "$apt"/archives/lib{cpuinfo,pthreadpool,fp16,gtest,benchmark}*.deb; do
+    dpkg-deb -x "$deb" build/sysroot
+  done
+  rm -r "$apt"
+  touch build/sysroot/complete
+)
+
 # configure VARIANT: prepares build/VARIANT.
 configure() {
-  local options=(-DTILEPACK_BUILD_TESTS=ON -DTILEPACK_BUILD_BENCHMARKS=OFF)
+  local folder=build/$1
+  local options=(-DTILEPACK_WERROR="${WERROR:-OFF}" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+    -DCMAKE_{C,CXX}_COMPILER_LAUNCHER=ccache)
+  local tests=-DTILEPACK_BUILD_TESTS=ON benchmarks=-DTILEPACK_BUILD_BENCHMARKS=ON
+  local clang=(-DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19)
+  local library_only=(-DTILEPACK_BUILD_{TESTS,EXAMPLES}=OFF)
+  local cross=(--toolchain cmake/aarch64.cmake -DCMAKE_FIND_ROOT_PATH="$root/build/sysroot")
+  local x86_cpus="Nehalem;SandyBridge;Haswell" arm_cpus="cortex-a53;cortex-a76;max"
+  [[ $architecture == x86_64 ]] || x86_cpus=$arm_cpus
+
   case $1 in
-    demo)
+    minimal) # The native build, with only the packages that the library needs.
       need "${core_packages[@]}"
-      options=(-DTILEPACK_BUILD_TESTS=OFF -DTILEPACK_BUILD_QUEUE=OFF)
+      folder=build/native
       ;;
     native)
-      need "${full_packages[@]}"
-      options+=(-DTILEPACK_BUILD_BENCHMARKS=ON)
+      need "${test_packages[@]}"
+      options+=("$tests" "$benchmarks" -DTILEPACK_EMULATED_CPUS="$x86_cpus")
+      ;;
+    shared)
+      need "${core_packages[@]}"
+      options+=("${library_only[@]}" -DBUILD_SHARED_LIBS=ON)
+      ;;
+    clang) # The tests stay with g++, whose objects are in the cache.
+      need "${clang_packages[@]}"
+      options+=("$tests" -DCMAKE_C_COMPILER=clang-19)
+      ;;
+    asan)
+      need "${clang_packages[@]}"
+      options+=("$tests" "${clang[@]}" "-DTILEPACK_SANITIZE=address,undefined")
+      ;;
+    fuzz)
+      need "${clang_packages[@]}"
+      options+=("$tests" "$benchmarks" "${clang[@]}" "-DTILEPACK_SANITIZE=address,undefined"
+        -DTILEPACK_BUILD_FUZZERS=ON)
+      ;;
+    tsan) # Threads share work alike on every set. Unlike clang, gcc checks whole vectors.
+      need "${test_packages[@]}"
+      options+=("$tests" -DTILEPACK_SANITIZE=thread "-DTILEPACK_INSTRUCTION_SETS=avx2;neon")
+      ;;
+    arm)
+      need_arm_sysroot
+      options+=("$tests" "$benchmarks" "${cross[@]}" -DTILEPACK_EMULATED_CPUS="$arm_cpus")
+      ;;
+    arm-clang)
+      need "${clang_packages[@]}"
+      need_arm_sysroot
+      options+=("${library_only[@]}" "${cross[@]}" "${clang[@]}")
       ;;
     *) die "no build variant is called $1" ;;
   esac
-  quietly cmake -G Ninja -B "build/$1" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
-    -DTILEPACK_WERROR="${WERROR:-OFF}" "${options[@]}"
+  # Stages that run side by side may ask for the same variant.
+  quietly flock "$folder.lock" cmake -G Ninja -B "$folder" "${options[@]}"
 }
 
 # build VARIANT [TARGET...]
 build() {
   configure "$1"
-  ninja -C "build/$1" -j "$jobs" "${@:2}" >&2
+  local folder=build/${1/minimal/native}
+  flock "$folder.lock" ninja -C "$folder" -j "$jobs" "${@:2}" >&2
 }

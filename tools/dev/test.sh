@@ -1,0 +1,96 @@
+# shellcheck shell=bash disable=SC2154
+# The test suites, in each build variant.
+
+# run_tests VARIANT CTEST_ARGUMENTS...
+run_tests() {
+  # Sanitizers' shadow memory may collide with a randomized address space.
+  local launcher=()
+  if setarch -R true 2>/dev/null; then launcher=(setarch -R); fi
+  "${launcher[@]}" ctest --test-dir "build/$1" -j "$jobs" --output-on-failure --no-tests=error \
+    --timeout 900 "${@:2}"
+}
+
+test_native() {
+  build native
+  run_tests native -LE emulated
+}
+
+test_emulated() {
+  need qemu-user
+  build native
+  run_tests native -L emulated
+}
+
+test_clang() {
+  build clang
+  run_tests clang -L uncapped
+}
+
+test_asan() {
+  build asan
+  run_tests asan -L uncapped
+  TILEPACK_TEST_LIGHT=1 run_tests asan -LE uncapped
+}
+
+test_tsan() {
+  build tsan
+  TILEPACK_TEST_LIGHT=1 run_tests tsan -L uncapped
+}
+
+test_arm() {
+  local variant=arm
+  [[ $architecture != aarch64 ]] || variant=native
+  need qemu-user
+  build "$variant"
+  [[ $variant == native ]] || export QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
+  run_tests "$variant"
+  awk -f tools/dev/kernels_run.awk "build/$variant/Testing/Temporary/LastTest.log"
+}
+
+# test_bazel [BAZEL OPTIONS...]: `bazel test //...`, with Debian's Bazel unless another is named.
+test_bazel() {
+  need "${test_packages[@]}" bazel-bootstrap bazel-skylib
+  CC=/usr/lib/ccache/gcc "${1:-/usr/bin/bazel}" --batch test //... "${@:2}" --jobs="$jobs" \
+    --test_output=errors --noshow_progress --nosandbox_debug --nosubcommands \
+    --action_env=CCACHE_DIR --sandbox_writable_path="$CCACHE_DIR" --symlink_prefix=/
+}
+
+test_bazel7() {
+  local folder=$root/build/bazel7
+  if [[ ! -x $folder/bin/bazel ]]; then
+    command -v micromamba >/dev/null || die "Bazel 7 comes from conda-forge, through micromamba"
+    quietly micromamba create -y -p "$folder" -c conda-forge bazel=7
+  fi
+  CONDA_PREFIX=$folder JAVA_HOME=$folder/lib/jvm test_bazel "$folder/bin/bazel" --noenable_bzlmod
+}
+
+# fuzz [SECONDS]: without a time, a fixed number of inputs from a fixed seed.
+fuzz() {
+  local limit=(-seed=1 -runs=20000) target targets name
+  [[ -z ${1:-} ]] || limit=(-max_total_time="$1")
+  configure fuzz
+  mapfile -t targets < <(ninja -C build/fuzz -t targets all | sed -n 's|^bin/\(.*_fuzzer\):.*|\1|p')
+  ((${#targets[@]})) || die "there are no fuzz targets"
+  build fuzz "${targets[@]}"
+  for target in "${targets[@]}"; do
+    name=${target%_fuzzer}
+    local inputs=("build/fuzz/corpus/$name")
+    mkdir -p "${inputs[0]}"
+    [[ ! -d fuzz/corpus/$target ]] || inputs+=("fuzz/corpus/$target")
+    [[ ! -d examples/$name/fuzz ]] ||
+      inputs+=("examples/$name/fuzz/seeds" -dict="examples/$name/fuzz/words.dict")
+    quietly "build/fuzz/bin/$target" "${limit[@]}" -artifact_prefix=build/fuzz/ "${inputs[@]}"
+    echo "$target found nothing"
+  done
+}
+
+loops() {
+  local variant variants=(native clang) folders=()
+  [[ $architecture == aarch64 ]] || variants+=(arm arm-clang)
+  need python3
+  for variant in "${variants[@]}"; do
+    build "$variant" tilepack
+    folders+=("build/$variant")
+  done
+  python3 tools/inner_loops.py "$@" "${folders[@]}"
+}
