@@ -49,7 +49,7 @@ static void load(const char* path) {
   for (int i = 0; i < IMAGES; i++) {
     for (int j = 0; j < PIXELS; j++) {
       if (data.images[i][j] > BLACK) fail("the file has a pixel out of range");
-      input[i][j] = fp16_ieee_from_fp32_value((float)data.images[i][j] / BLACK);
+      input[i][j] = fp16_ieee_from_fp32_value((float)data.images[i][j] / (float)BLACK);
     }
   }
 }
@@ -131,9 +131,9 @@ int main(int argc, char** argv) {
 
   show_first_images();
   printf("accuracy: %d of %d held-out digits (%.1f%%)\n", correct, IMAGES,
-         100.0 * correct / IMAGES);
+         100.0 * correct / (double)IMAGES);
   printf("kernel:   %s\n", tp_operator_kernel(layers[0]));
-  printf("speed:    %.0f digits per second on one thread\n", runs / seconds * IMAGES);
+  printf("speed:    %.0f digits per second on one thread\n", runs * IMAGES / seconds);
 
   for (int i = 0; i < LAYERS; i++) check(xnn_delete_operator(layers[i]));
   return EXIT_SUCCESS;

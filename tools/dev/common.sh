@@ -87,7 +87,7 @@ configure() {
     -DCMAKE_{C,CXX}_COMPILER_LAUNCHER=ccache)
   local tests=-DTILEPACK_BUILD_TESTS=ON benchmarks=-DTILEPACK_BUILD_BENCHMARKS=ON
   local clang=(-DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19)
-  local library_only=(-DTILEPACK_BUILD_{TESTS,EXAMPLES}=OFF)
+  local library_only=(-DTILEPACK_BUILD_TESTS=OFF -DTILEPACK_BUILD_EXAMPLES=OFF)
   local cross=(--toolchain cmake/aarch64.cmake -DCMAKE_FIND_ROOT_PATH="$root/build/sysroot")
   local x86_cpus="Nehalem;SandyBridge;Haswell" arm_cpus="cortex-a53;cortex-a76;max"
   [[ $architecture == x86_64 ]] || x86_cpus=$arm_cpus
