@@ -1,0 +1,14 @@
+find_package(benchmark CONFIG REQUIRED)
+
+# The peers are opened at run time. Only oneDNN needs headers, and it is left out without them.
+tilepack_program(compare SOURCES compare/*.cc LIBRARIES tilepack ${CMAKE_DL_LIBS})
+target_compile_options(compare PRIVATE -O1)
+# A peer may need a newer C++ runtime than the system has, and only one copy can be loaded.
+target_link_options(compare PRIVATE -static-libstdc++ -static-libgcc)
+target_compile_definitions(compare PRIVATE
+  TILEPACK_BENCH_CASES="${CMAKE_CURRENT_SOURCE_DIR}/cases.txt")
+find_path(ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl.h HINTS ENV ONEDNN_ROOT PATH_SUFFIXES include)
+if(ONEDNN_INCLUDE_DIR)
+  set_source_files_properties(compare/onednn.cc PROPERTIES
+    COMPILE_OPTIONS "-isystem;${ONEDNN_INCLUDE_DIR}")
+endif()
