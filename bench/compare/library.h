@@ -1,6 +1,5 @@
 // What the comparison needs of a library, ours or a peer.
-#ifndef TILEPACK_BENCH_COMPARE_LIBRARY_H_
-#define TILEPACK_BENCH_COMPARE_LIBRARY_H_
+#pragma once
 
 #include <tilepack.h>
 
@@ -76,5 +75,3 @@ std::unique_ptr<Operator> create_fused(const Problem& problem, const Operands& o
                                        void* weights, const pthreadpool_t& pool);
 
 }  // namespace bench
-
-#endif  // TILEPACK_BENCH_COMPARE_LIBRARY_H_

@@ -1,6 +1,5 @@
 // Times several libraries on one case.
-#ifndef TILEPACK_BENCH_COMPARE_MEASURE_H_
-#define TILEPACK_BENCH_COMPARE_MEASURE_H_
+#pragma once
 
 #include "bench/compare/library.h"
 
@@ -27,5 +26,3 @@ struct Timing {
 std::vector<Timing> measure(std::vector<Entrant> entrants, size_t rounds);
 
 }  // namespace bench
-
-#endif  // TILEPACK_BENCH_COMPARE_MEASURE_H_

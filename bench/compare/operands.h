@@ -1,6 +1,5 @@
 // The random data of a problem, and the check of a result against float64.
-#ifndef TILEPACK_BENCH_COMPARE_OPERANDS_H_
-#define TILEPACK_BENCH_COMPARE_OPERANDS_H_
+#pragma once
 
 #include <xnnpack.h>
 
@@ -44,5 +43,3 @@ inline void* data_of(const Tensor* tensor) { return tensor ? tensor->data() : nu
 std::string find_error(const Problem& problem, const Operands& operands);
 
 }  // namespace bench
-
-#endif  // TILEPACK_BENCH_COMPARE_OPERANDS_H_

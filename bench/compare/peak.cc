@@ -12,66 +12,68 @@ namespace bench {
 namespace {
 
 constexpr int kWindows = 6;
-constexpr size_t kIterations = 50000;
+constexpr size_t kIterations = 25000;
 
 // A loop of independent multiply-adds on registers, in assembly so that no compiler changes it.
 struct Probe {
   std::string_view instruction_set;  // The least that has these instructions.
   Peak peak;
   size_t products;  // Per accumulator and iteration.
+  size_t accumulators;
   void (*loop)(const void* values);
 };
 
 // clang-format off
 #if defined(__x86_64__)
 
-constexpr size_t kAccumulators = 13;
 constexpr std::string_view kInstructionSets[] = {"avx", "f16c", "avx2", "avx512", "avx512vnni", "avx512bf16"};
 
-// Register 13 is scratch, and 14 and 15 are the factors.
+// Register 13 is scratch, and 14 and 15 are the factors. Calls may change those above 15.
+#define SUMS_ymm "0,1,2,3,4,5,6,7,8,9,10,11,12"
+#define SUMS_zmm SUMS_ymm ",16,17,18,19,20,21,22,23,24,25,26"
+#define COUNT_ymm 13
+#define COUNT_zmm 24
 #define LOOP(v, body)                                                                         \
-  [](const void* values) {                                                                    \
+  COUNT_##v, [](const void* values) {                                                         \
     size_t left = kIterations;                                                                \
-    asm volatile(".irp i,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15\n"                             \
-                 "vmovups 64*\\i(%1), %%" v "\\i\n.endr\n"                                    \
-                 ".p2align 6\n1:\n.irp i,0,1,2,3,4,5,6,7,8,9,10,11,12\n" body "\n.endr\n"     \
+    asm volatile(".irp i,13,14,15," SUMS_##v "\nvmovups 64*\\i(%1), %%" #v "\\i\n.endr\n"     \
+                 ".p2align 6\n1:\n.irp i," SUMS_##v "\n" body "\n.endr\n"                     \
                  "dec %0\njnz 1b\nvzeroupper"                                                 \
                  : "+r"(left) : "r"(values)                                                   \
                  : "cc", "memory", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6",    \
                    "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15"); \
   }
-#define FUSED(v, op) LOOP(v, op " %%" v "14, %%" v "15, %%" v "\\i")
+#define FUSED(v, op) LOOP(v, op " %%" #v "14, %%" #v "15, %%" #v "\\i")
 #define PAIR(v, multiply, add) \
-  LOOP(v, multiply " %%" v "14, %%" v "15, %%" v "13\n" add " %%" v "13, %%" v "\\i, %%" v "\\i")
+  LOOP(v, multiply " %%" #v "14, %%" #v "15, %%" #v "13\n" add " %%" #v "13, %%" #v "\\i, %%" #v "\\i")
 
 // Without VNNI, int8 products that cannot saturate go through int16.
 constexpr Probe kProbes[] = {
-    {"avx", kPeakF64, 4, PAIR("ymm", "vmulpd", "vaddpd")},
-    {"avx", kPeakF32, 8, PAIR("ymm", "vmulps", "vaddps")},
-    {"avx2", kPeakF64, 4, FUSED("ymm", "vfmadd231pd")},
-    {"avx2", kPeakF32, 8, FUSED("ymm", "vfmadd231ps")},
-    {"avx2", kPeakFastF16, 16, PAIR("ymm", "vpmaddwd", "vpaddd")},
-    {"avx2", kPeakI8, 16, PAIR("ymm", "vpmaddwd", "vpaddd")},
-    {"avx2", kPeakI32, 8, PAIR("ymm", "vpmulld", "vpaddd")},
-    {"avx512", kPeakF64, 8, FUSED("zmm", "vfmadd231pd")},
-    {"avx512", kPeakF32, 16, FUSED("zmm", "vfmadd231ps")},
-    {"avx512", kPeakFastF16, 32, PAIR("zmm", "vpmaddwd", "vpaddd")},
-    {"avx512", kPeakI8, 32, PAIR("zmm", "vpmaddwd", "vpaddd")},
-    {"avx512", kPeakI32, 16, PAIR("zmm", "vpmulld", "vpaddd")},
-    {"avx512vnni", kPeakFastF16, 32, FUSED("zmm", "vpdpwssd")},
-    {"avx512vnni", kPeakI8, 64, FUSED("zmm", "vpdpbusd")},
-    {"avx512bf16", kPeakBF16, 32, FUSED("zmm", "vdpbf16ps")},
+    {"avx", kPeakF64, 4, PAIR(ymm, "vmulpd", "vaddpd")},
+    {"avx", kPeakF32, 8, PAIR(ymm, "vmulps", "vaddps")},
+    {"avx2", kPeakF64, 4, FUSED(ymm, "vfmadd231pd")},
+    {"avx2", kPeakF32, 8, FUSED(ymm, "vfmadd231ps")},
+    {"avx2", kPeakFastF16, 16, PAIR(ymm, "vpmaddwd", "vpaddd")},
+    {"avx2", kPeakI8, 16, PAIR(ymm, "vpmaddwd", "vpaddd")},
+    {"avx2", kPeakI32, 8, PAIR(ymm, "vpmulld", "vpaddd")},
+    {"avx512", kPeakF64, 8, FUSED(zmm, "vfmadd231pd")},
+    {"avx512", kPeakF32, 16, FUSED(zmm, "vfmadd231ps")},
+    {"avx512", kPeakFastF16, 32, PAIR(zmm, "vpmaddwd", "vpaddd")},
+    {"avx512", kPeakI8, 32, PAIR(zmm, "vpmaddwd", "vpaddd")},
+    {"avx512", kPeakI32, 16, PAIR(zmm, "vpmulld", "vpaddd")},
+    {"avx512vnni", kPeakFastF16, 32, FUSED(zmm, "vpdpwssd")},
+    {"avx512vnni", kPeakI8, 64, FUSED(zmm, "vpdpbusd")},
+    {"avx512bf16", kPeakBF16, 32, FUSED(zmm, "vdpbf16ps")},
 };
 
 #elif defined(__aarch64__)
 
-constexpr size_t kAccumulators = 20;
 constexpr std::string_view kInstructionSets[] = {"neon", "neonfp16", "neondot", "neoni8mm"};
 
 // Registers 4 and 5 are the factors.
 #define ACCUMULATORS "0,1,2,3,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31"
 #define LOOP(op, sum, factor)                                                                 \
-  [](const void* values) {                                                                    \
+  20, [](const void* values) {                                                                \
     size_t left = kIterations;                                                                \
     asm volatile(".arch armv8.2-a+fp16+dotprod+i8mm\n"                                        \
                  ".irp i,4,5," ACCUMULATORS "\nldr q\\i, [%1, 16*\\i]\n.endr\n"               \
@@ -96,9 +98,8 @@ constexpr Probe kProbes[] = {
 
 #else
 
-constexpr size_t kAccumulators = 0;
 constexpr std::string_view kInstructionSets[] = {""};
-constexpr Probe kProbes[] = {{"", kNoPeak, 0, nullptr}};
+constexpr Probe kProbes[] = {{"", kNoPeak, 0, 0, nullptr}};
 
 #endif
 // clang-format on
@@ -157,9 +158,10 @@ double measure_peak(Peak peak, size_t threads) {
   const Probe* probe = find_probe(peak);
   if (!probe) return 0;
   // These bits are ordinary numbers in every floating-point type.
-  const Tensor values({kBF16, 512, 0.01, 0.02}, 0);
+  const Tensor values({kBF16, 1024, 0.01, 0.02}, 0);
   const double seconds = best_seconds(threads, [&](size_t) { probe->loop(values.data()); });
-  return static_cast<double>(2 * probe->products * kAccumulators * kIterations * threads) / seconds;
+  return static_cast<double>(2 * probe->products * probe->accumulators * kIterations * threads) /
+         seconds;
 }
 
 }  // namespace bench

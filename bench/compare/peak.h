@@ -1,6 +1,5 @@
 // The limits of this machine, measured with the instructions that the library may use.
-#ifndef TILEPACK_BENCH_COMPARE_PEAK_H_
-#define TILEPACK_BENCH_COMPARE_PEAK_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -25,5 +24,3 @@ inline constexpr const char* kPeakNames[] = {"f64",  "f32", "bf16",  "16-bit",
 double measure_peak(Peak peak, size_t threads);
 
 }  // namespace bench
-
-#endif  // TILEPACK_BENCH_COMPARE_PEAK_H_

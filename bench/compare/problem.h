@@ -1,6 +1,5 @@
 // What is measured: a type of operator on a shape.
-#ifndef TILEPACK_BENCH_COMPARE_PROBLEM_H_
-#define TILEPACK_BENCH_COMPARE_PROBLEM_H_
+#pragma once
 
 #include <string>
 #include <vector>
@@ -115,5 +114,3 @@ std::vector<Case> random_cases(size_t count, size_t seed);
 std::vector<Case> sweep_cases(const std::string& text);
 
 }  // namespace bench
-
-#endif  // TILEPACK_BENCH_COMPARE_PROBLEM_H_

@@ -199,6 +199,10 @@ void Report::write_csv(const Problem& p, const Timing& timing) {
 }
 
 void Report::add_case(const Problem& problem, const std::vector<Timing>& timings) {
+  // A limit measured at a busy moment must not flatter every later group.
+  if (const auto known = peaks_.find(problem.type.peak); cases_.empty() && known != peaks_.end()) {
+    known->second = std::max(known->second, measure_peak(known->first, options_.threads));
+  }
   if (options_.cases && cases_.empty())
     std::printf("%s %s\n", problem.type.name.c_str(), problem.group.c_str());
   for (const Timing& timing : timings) {

@@ -1,6 +1,5 @@
 // Prints results as they come, and sums them up by group.
-#ifndef TILEPACK_BENCH_COMPARE_REPORT_H_
-#define TILEPACK_BENCH_COMPARE_REPORT_H_
+#pragma once
 
 #include <cstdio>
 #include <map>
@@ -62,5 +61,3 @@ class Report {
 };
 
 }  // namespace bench
-
-#endif  // TILEPACK_BENCH_COMPARE_REPORT_H_

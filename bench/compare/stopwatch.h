@@ -1,5 +1,5 @@
-#ifndef TILEPACK_BENCH_COMPARE_STOPWATCH_H_
-#define TILEPACK_BENCH_COMPARE_STOPWATCH_H_
+// The timing window that every figure comes from.
+#pragma once
 
 #include <chrono>
 #include <cstddef>
@@ -24,5 +24,3 @@ double time_window(Work work) {
 }
 
 }  // namespace bench
-
-#endif  // TILEPACK_BENCH_COMPARE_STOPWATCH_H_

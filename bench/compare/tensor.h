@@ -1,6 +1,5 @@
 // Arrays whose element type is known only at run time.
-#ifndef TILEPACK_BENCH_COMPARE_TENSOR_H_
-#define TILEPACK_BENCH_COMPARE_TENSOR_H_
+#pragma once
 
 #include <cstddef>
 #include <cstdint>
@@ -39,5 +38,3 @@ class Tensor {
 };
 
 }  // namespace bench
-
-#endif  // TILEPACK_BENCH_COMPARE_TENSOR_H_

@@ -1,7 +1,6 @@
 // The create, reshape and setup calls of each operator in xnnpack.h, behind one signature, so
 // that one piece of code drives them in our library and in XNNPACK.
-#ifndef TILEPACK_BENCH_COMPARE_XNN_CALLS_H_
-#define TILEPACK_BENCH_COMPARE_XNN_CALLS_H_
+#pragma once
 
 #include <xnnpack.h>
 
@@ -50,5 +49,3 @@ struct OperatorCalls {
 const OperatorCalls* find_calls(const std::string& type);
 
 }  // namespace bench
-
-#endif  // TILEPACK_BENCH_COMPARE_XNN_CALLS_H_
