@@ -1,0 +1,12 @@
+// Rows of more than one block, which threads can share.
+#pragma once
+
+#include "src/softmax/block.h"
+
+// Does a row on this thread, which holds the scratch block `scratch`.
+void tp_softmax_long_row(const struct tp_softmax_job* job, size_t row, float* scratch);
+
+// Gives the same bits on up to `threads` threads. The caller holds no scratch block.
+// flags: XNN_FLAG_DONT_SPIN_WORKERS.
+void tp_softmax_share_row(const struct tp_softmax_job* job, size_t row, size_t threads,
+                          pthreadpool_t pool, uint32_t flags);

@@ -1,0 +1,12 @@
+// Runs a softmax: picks a method for each row, and spreads the work over threads.
+#pragma once
+
+#include "src/softmax/kernels.h"
+
+// The problem has been checked. Its type may also be TP_U8, with a scale and no mask or option.
+void tp_softmax_run(const struct tp_softmax_kernels* kernels,
+                    const struct tp_softmax_problem* problem, pthreadpool_t pool);
+
+// What tp_softmax_run() would do with a pool of `threads`. It reads no matrix.
+struct tp_plan_info tp_softmax_plan(const struct tp_softmax_kernels* kernels,
+                                    const struct tp_softmax_problem* problem, size_t threads);
