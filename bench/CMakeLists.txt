@@ -12,3 +12,15 @@ if(ONEDNN_INCLUDE_DIR)
   set_source_files_properties(compare/onednn.cc PROPERTIES
     COMPILE_OPTIONS "-isystem;${ONEDNN_INCLUDE_DIR}")
 endif()
+
+file(GLOB kernel_sources CONFIGURE_DEPENDS gemm*.cc softmax*.cc)
+if(kernel_sources)
+  tilepack_program(kernel_bench SOURCES gemm*.cc softmax*.cc
+    LIBRARIES tilepack_internal benchmark::benchmark_main)
+endif()
+
+file(GLOB queue_sources CONFIGURE_DEPENDS queue*.cc)
+if(queue_sources AND TARGET tilepack-queue)
+  tilepack_program(queue_bench SOURCES queue*.cc
+    LIBRARIES tilepack-queue benchmark::benchmark_main ${CMAKE_DL_LIBS})
+endif()
