@@ -3,10 +3,8 @@
 
 #include "src/softmax/kernels.h"
 
-enum {
-  TP_BLOCK_ROWS = 32,        // At most.
-  TP_BLOCK_CHANNELS = 8192,  // At most. A longer row is cut into segments of this size.
-};
+// The most channels in a block. A longer row is cut into segments of this size.
+enum { TP_BLOCK_CHANNELS = 8192 };
 
 // A problem, with its passes chosen.
 struct tp_softmax_job {
@@ -27,8 +25,28 @@ struct tp_exp_total {
   float shift;
 };
 
-struct tp_softmax_job tp_softmax_job(const struct tp_softmax_kernels* kernels,
-                                     const struct tp_softmax_problem* problem);
+static inline struct tp_softmax_job tp_softmax_job(const struct tp_softmax_kernels* kernels,
+                                                   const struct tp_softmax_problem* problem) {
+  const struct tp_matrix* mask = &problem->mask;
+  const float scale = problem->scale != 0.0F ? problem->scale : 1.0F;
+  enum tp_logit_form form =
+      scale != 1.0F || problem->type == TP_U8 ? tp_logits_scaled : tp_logits_plain;
+  bool widens_mask = false;
+  if (mask->type != TP_NONE) {
+    widens_mask = mask->column_stride != 1 || (mask->type != problem->type && mask->type != TP_F32);
+    form = widens_mask || mask->type == TP_F32 ? tp_logits_masked_f32 : tp_logits_masked;
+  }
+  return (struct tp_softmax_job){
+      .problem = problem,
+      .kernels = kernels,
+      .reader = kernels->readers[problem->type][form],
+      .writer = kernels->writers[problem->type],
+      .scale = scale,
+      .logarithmic = (problem->flags & TP_SOFTMAX_LOG) != 0,
+      .widens_mask = widens_mask,
+      .stages_in_output = problem->type == TP_F32 && problem->output != problem->input,
+  };
+}
 
 // How many channels of a row causal masking leaves.
 static inline size_t tp_visible_channels(const struct tp_softmax_problem* problem, size_t row) {
@@ -47,7 +65,7 @@ static inline char* tp_softmax_output(const struct tp_softmax_problem* problem, 
 }
 
 // Does whole rows: the first has `channels` visible ones and each next `growth` more.
-// `scratch` holds TP_BLOCK_CHANNELS floats, which the rows fit into when padded to cache lines.
+// They are staged in `scratch`, or in the output if that is NULL.
 void tp_softmax_rows(const struct tp_softmax_job* job, size_t row, size_t rows, size_t channels,
                      size_t growth, float* scratch);
 
@@ -55,10 +73,13 @@ void tp_softmax_rows(const struct tp_softmax_job* job, size_t row, size_t rows, 
 struct tp_exp_total tp_softmax_read_segment(const struct tp_softmax_job* job, size_t row,
                                             size_t channel, size_t count, float* staged);
 
-// Writes what tp_softmax_read_segment() staged, given its total and that of the row, and then
-// `masked` more channels.
+// Writes what tp_softmax_read_segment() staged, given its total and that of the row.
 void tp_softmax_write_segment(const struct tp_softmax_job* job, size_t row, size_t channel,
-                              size_t count, size_t masked, float* staged, struct tp_exp_total own,
+                              size_t count, float* staged, struct tp_exp_total own,
                               struct tp_exp_total whole);
+
+// Writes the channels from `visible` on, which causal masking hides, given the row's sum.
+void tp_softmax_write_hidden(const struct tp_softmax_job* job, size_t row, size_t visible,
+                             double sum);
 
 struct tp_exp_total tp_add_exp_totals(struct tp_exp_total a, struct tp_exp_total b);

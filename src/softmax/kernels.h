@@ -1,59 +1,55 @@
 // The passes that a softmax is made of. passes.core.c builds them for each instruction set.
 //
-// A logit is scale * input + mask, in f32. Every pass touches only the elements that it is given,
+// A logit is scale * input + mask, in f32. No pass touches input, mask or output outside its rows,
 // and a row's result does not depend on the other rows of its block.
 #pragma once
 
 #include "src/base/matrix.h"
 
-// Rows of logits. Strides count bytes.
-struct tp_logits {
+enum {
+  TP_BLOCK_ROWS = 32,          // The most rows that a pass takes.
+  TP_MIN_STAGED = 16,          // A staged row has room for this many floats, however short it is.
+  TP_SOFTMAX_LIFT = 24,        // The exp pass multiplies by 2 to this power.
+  TP_SOFTMAX_MAX_POWER = 2048  // The largest magnitude of exp_staged's power.
+};
+
+// The exp pass has kept every result that f32 can hold if its sum is at least 1. Under this limit,
+// the sum's reciprocal has a normal remainder.
+#define TP_SOFTMAX_SUM_LIMIT 0x1p100F
+
+static inline bool tp_sum_in_range(float sum) { return sum >= 1.0F && sum < TP_SOFTMAX_SUM_LIMIT; }
+
+// Rows of logits, and where their results go. Strides count bytes.
+struct tp_softmax_block {
   size_t rows;
   size_t channels;  // Of the first row; at least 1.
   size_t growth;    // Each row has this many more channels than the one before: 1 if causal.
   const char* input;
   size_t input_stride;
-  const char* mask;
+  const char* mask;  // May be `staged`.
   size_t mask_stride;
   float scale;
+  char* staged;  // f32 values between passes. May be f32 input or output.
+  size_t staged_stride;
+  char* output;
+  size_t output_stride;
 };
-
-// Rows of f32 values between passes.
-struct tp_staged {
-  float* data;
-  size_t stride;  // In elements.
-};
-
-// Rows of results. Channels past a row's logits, up to `channels`, count as masked.
-struct tp_results {
-  char* data;
-  size_t stride;  // In bytes.
-  size_t channels;
-};
-
-// No power of two that divides exponentials is larger than this, or smaller than its negative.
-enum { TP_SOFTMAX_MAX_POWER = 2048 };
 
 // The passes that read one type of input with one type of mask.
 struct tp_softmax_reader {
-  // Gives each row a whole power, such that 2^power is near the largest e^logit at its two ends.
-  void (*estimate)(const struct tp_logits* logits, float* powers);
-  // Stages e^logit / 2^power and sums it by row. The sum is NaN if the power is out of range.
-  void (*exp)(const struct tp_logits* logits, const float* powers, struct tp_staged exps,
-              float* sums);
+  // Stages e^logit * 2^TP_SOFTMAX_LIFT and sums it by row. Returns whether all sums are in range.
+  bool (*exp)(const struct tp_softmax_block* block, float* sums);
   // Stages the logits themselves, and finds each row's largest. With a NaN it may find any.
-  void (*max)(const struct tp_logits* logits, struct tp_staged staged, float* maxima);
+  void (*max)(const struct tp_softmax_block* block, float* maxima);
 };
 
-// The passes that write one type of output. Of `shape` they read the sizes alone. f32 results may
-// take the place of the staged values.
+// The passes that write one type of output from staged values.
 struct tp_softmax_writer {
-  // result = exp * factor; for u8, in 256ths.
-  void (*scale)(const struct tp_logits* shape, struct tp_staged exps, const float* factors,
-                const struct tp_results* results);
-  // result = (logit - maximum) - logarithm. NULL for u8.
-  void (*subtract)(const struct tp_logits* shape, struct tp_staged staged, const float* maxima,
-                   const float* logarithms, const struct tp_results* results);
+  // staged / sum; for u8, in 256ths.
+  void (*scale)(const struct tp_softmax_block* block, const float* sums);
+  // (staged - maximum) - logarithm. NULL for u8.
+  void (*subtract)(const struct tp_softmax_block* block, const float* maxima,
+                   const float* logarithms);
 };
 
 // What turns input into logits.
@@ -75,8 +71,3 @@ struct tp_softmax_kernels {
   // Widens the first row of a mask of any float type and strides.
   void (*widen_mask)(const struct tp_matrix* mask, size_t count, float* widened);
 };
-
-// The powers that `estimate` would give for a largest logit.
-static inline float tp_softmax_power(float logit) {
-  return (logit * 0x1.715476p0F + 0x1.8p23F) - (0x1.8p23F + 1);
-}

@@ -37,6 +37,14 @@ static struct long_row cut(const struct tp_softmax_job* job, size_t row,
 
 static bool can_keep(const struct long_row* row) { return row->part_channels == TP_BLOCK_CHANNELS; }
 
+// Where the row can be staged in its own output, or NULL.
+static float* staging_output(const struct long_row* row) {
+  const bool has_room = (row->visible - 1) % TP_BLOCK_CHANNELS + 1 >= TP_MIN_STAGED;
+  return can_keep(row) && row->job->stages_in_output && has_room
+             ? (float*)tp_softmax_output(row->job->problem, row->row, 0)
+             : NULL;
+}
+
 // Does one round for one task's parts. Only a row that is not kept needs `scratch`.
 static void do_round(const struct long_row* row, size_t task, bool writes, float* scratch) {
   const struct tp_softmax_job* job = row->job;
@@ -52,15 +60,15 @@ static void do_round(const struct long_row* row, size_t task, bool writes, float
               ? row->totals[part]
               : tp_softmax_read_segment(job, row->row, channel, count, staged);
       if (writes) {
-        const size_t masked =
-            channel + count == row->visible ? job->problem->channels - row->visible : 0;
-        tp_softmax_write_segment(job, row->row, channel, count, masked, staged, own, row->whole);
+        tp_softmax_write_segment(job, row->row, channel, count, staged, own, row->whole);
       } else {
         total = tp_add_exp_totals(total, own);
       }
     }
     if (!writes) {
       row->totals[part] = total;
+    } else if (end == row->visible) {
+      tp_softmax_write_hidden(job, row->row, end, row->whole.sum);
     }
   }
 }
@@ -76,8 +84,9 @@ static struct tp_exp_total add_parts(const struct long_row* row) {
 void tp_softmax_long_row(const struct tp_softmax_job* job, size_t index, float* scratch) {
   struct tp_exp_total totals[MAX_PARTS];
   struct long_row row = cut(job, index, totals);
-  if (can_keep(&row)) {
-    row.kept = job->stages_in_output ? (float*)tp_softmax_output(job->problem, index, 0) : scratch;
+  row.kept = staging_output(&row);
+  if (row.kept == NULL && can_keep(&row)) {
+    row.kept = scratch;
   }
   do_round(&row, 0, false, scratch);
   row.whole = add_parts(&row);
@@ -111,11 +120,10 @@ void tp_softmax_share_row(const struct tp_softmax_job* job, size_t index, size_t
   struct tp_exp_total totals[MAX_PARTS];
   struct long_row row = cut(job, index, totals);
   row.tasks = tp_min(threads, row.parts);
-  const bool wants_block = can_keep(&row) && !job->stages_in_output;
+  row.kept = staging_output(&row);
+  const bool wants_block = row.kept == NULL && can_keep(&row);
   if (wants_block) {
     row.kept = holders++ < MAX_HOLDERS ? tp_scratch_acquire() : NULL;
-  } else if (can_keep(&row)) {
-    row.kept = (float*)tp_softmax_output(job->problem, index, 0);
   }
   tp_run_tasks(read_task, &row, row.tasks, threads, pool, 0);
   tp_run_tasks(write_task, &row, row.tasks, threads, pool, flags);

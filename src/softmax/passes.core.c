@@ -2,203 +2,161 @@
 #include <math.h>
 
 #include "src/simd/exp.h"
-#include "src/softmax/kernels.h"
+#include "src/softmax/row.h"
+
+_Static_assert((int)EXP_LIFT == (int)TP_SOFTMAX_LIFT && (int)LANES <= (int)TP_MIN_STAGED,
+               "kernels.h describes these passes");
 
 enum {
-  STEP = 4 * LANES,   // Elements per turn of a main loop.
-  SUM_RUN = 8 * STEP  // Elements that are summed without compensation.
+  STEP = 4 * LANES,    // Elements per turn of a main loop.
+  SUM_RUN = 8 * STEP,  // Elements that are summed without compensation.
 };
 
-// ---- Rows, and their last vector ----
+// ---- Reductions ----
 
-// Where the last, partial vector of a row of `count` elements starts. Without masked loads, it
-// overlaps the vector before it if there is one.
-TP_INLINE bool tail_overlaps(size_t count) { return !SIMD_HAS_MASKS && count >= LANES; }
-
-// `v` in the lanes that no whole vector covers, and `other` elsewhere.
-TP_INLINE vf32 only_tail(size_t count, vf32 v, float other) {
-  const int32_t left = (int32_t)(count % LANES);
-  const vi32 lanes = v_lane_indices();
-  return v_select(tail_overlaps(count) ? lanes >= LANES - left : lanes < left, v, v_splat(other));
-}
-
-TP_INLINE vf32 load(enum tp_type type, const void* row, size_t at, size_t count) {
-  const vu32 v = v_load_as(type, (const char*)row + at * tp_type_bytes(type), count);
-  return type == TP_U8 ? v_to_float((vi32)v) : (vf32)v;
-}
-
-TP_INLINE vf32 load_tail(enum tp_type type, const void* row, size_t count) {
-  return tail_overlaps(count) ? load(type, row, count - LANES, LANES)
-                              : load(type, row, count - count % LANES, count % LANES);
-}
-
-TP_INLINE void store(enum tp_type type, void* row, size_t at, vf32 v, size_t count) {
-  const vu32 bits = type == TP_U8 ? (vu32)v_round(v_min(v * 256.0F, v_splat(255.0F))) : (vu32)v;
-  v_store_as(type, (char*)row + at * tp_type_bytes(type), bits, count);
-}
-
-TP_INLINE void store_tail(enum tp_type type, void* row, size_t count, vf32 v) {
-  if (tail_overlaps(count)) {
-    store(type, row, count - LANES, v, LANES);
-  } else {
-    store(type, row, count - count % LANES, v, count % LANES);
+// Reduces the lanes of each of `rows` vectors, LANES rows at a time while there are that many. The
+// lanes pair up as in v_reduce(), so a row's bits do not depend on its place.
+TP_INLINE void reduce_rows(enum v_reduction reduction, const vf32* lanes, size_t rows,
+                           float* results) {
+  size_t row = 0;
+  for (; row + LANES <= rows; row += LANES) {
+    vf32 v[LANES];
+    TP_UNROLL
+    for (size_t i = 0; i < LANES; i++) {
+      v[i] = lanes[row + i];
+    }
+    TP_UNROLL
+    for (int level = 3; level >= 0; level--) {
+      const size_t half = (size_t)1 << level;
+      TP_UNROLL
+      for (size_t i = 0; i < LANES / 2; i++) {
+        if (half < LANES && i < half) {
+          const vu32 a = (vu32)v[i], b = (vu32)v[i + half];
+          v[i] = v_combine(reduction, (vf32)v_zip_low(a, b), (vf32)v_zip_high(a, b));
+        }
+      }
+    }
+    v_store(results + row, (vu32)v[0]);
+  }
+  for (; row < rows; row++) {
+    results[row] = v_reduce(reduction, lanes[row])[0];
   }
 }
 
-// One row of logits. The first three members are constants that specialize a pass.
-struct row {
-  enum tp_type type;
-  enum tp_type mask_type;
-  bool scaled;
-  const void* input;
-  const void* mask;
-  size_t count;
-  vf32 scale;
-  vf32 shift;  // Of staged logits, whose mask_type is TP_CONSTANT.
-};
-
-TP_INLINE struct row row_of(enum tp_type type, enum tp_logit_form form,
-                            const struct tp_logits* logits, size_t index) {
-  const bool masked = form >= tp_logits_masked;
-  return (struct row){
-      .type = type,
-      .mask_type = !masked ? TP_NONE : (form == tp_logits_masked ? type : TP_F32),
-      .scaled = form != tp_logits_plain,
-      .input = logits->input + index * logits->input_stride,
-      .mask = masked ? logits->mask + index * logits->mask_stride : NULL,
-      .count = logits->channels + index * logits->growth,
-      .scale = v_splat(logits->scale),
-  };
+TP_NOINLINE void find_maxima(const vf32* lanes, size_t rows, float* maxima) {
+  reduce_rows(V_MAX, lanes, rows, maxima);
 }
 
-TP_INLINE vf32 unmasked_logits(struct row row, vf32 x) {
-  if (row.mask_type == TP_CONSTANT) {
-    return x - row.shift;
+TP_NOINLINE bool find_sums(const vf32* lanes, size_t rows, float* sums) {
+  reduce_rows(V_SUM, lanes, rows, sums);
+  size_t row = 0;
+  vi32 fine = ~(vi32){0};
+  for (; row + LANES <= rows; row += LANES) {
+    const vf32 v = (vf32)v_load(sums + row);
+    fine &= (v >= 1.0F) & (v < TP_SOFTMAX_SUM_LIMIT);
   }
-  return row.scaled ? x * row.scale : x;
-}
-
-TP_INLINE vf32 logits_at(struct row row, size_t at) {
-  const vf32 x = load(row.type, row.input, at, LANES);
-  return row.mask_type > TP_CONSTANT ? v_fma(x, row.scale, load(row.mask_type, row.mask, at, LANES))
-                                     : unmasked_logits(row, x);
-}
-
-TP_INLINE vf32 tail_logits(struct row row) {
-  const vf32 x = load_tail(row.type, row.input, row.count);
-  return row.mask_type > TP_CONSTANT
-             ? v_fma(x, row.scale, load_tail(row.mask_type, row.mask, row.count))
-             : unmasked_logits(row, x);
-}
-
-// A pass reads the tail first, since it may overlap values that the loops replace.
-TP_INLINE vf32 early_tail(struct row row) {
-  return row.count % LANES != 0 ? tail_logits(row) : v_splat(0.0F);
+  bool all_fine = row == 0 || !v_any((vu32)~fine);
+  for (; row < rows; row++) {
+    all_fine &= tp_sum_in_range(sums[row]);
+  }
+  return all_fine;
 }
 
 // ---- Reading ----
 
-TP_INLINE void estimate_pass(enum tp_type type, enum tp_logit_form form, struct tp_logits logits,
-                             float* powers) {
-  for (size_t index = 0; index < logits.rows; index++) {
-    const struct row row = row_of(type, form, &logits, index);
-    const vf32 ends = row.count < LANES
-                          ? only_tail(row.count, tail_logits(row), -INFINITY)
-                          : v_max(logits_at(row, 0), logits_at(row, row.count - LANES));
-    powers[index] = tp_softmax_power(v_reduce(V_MAX, ends)[0]);
-  }
+// Staged logits come with a power; the others are lifted.
+TP_INLINE vf32 exp_of(struct row row, vf32 logits, float power) {
+  return row.mask_type == TP_CONSTANT ? v_exp_over(logits, v_splat(power)) : v_exp_lifted(logits);
 }
 
-TP_INLINE vf32 exp_at(struct row row, size_t at, struct v_exp_divisor divisor, float* exps,
-                      bool keep) {
-  const vf32 e = v_exp_over(logits_at(row, at), divisor);
+TP_INLINE vf32 exp_at(struct row row, size_t at, float power, bool keep) {
+  const vf32 e = exp_of(row, logits_at(row, at), power);
   if (keep) {
-    store(TP_F32, exps, at, e, LANES);
+    store(TP_F32, row.staged, at, e, LANES);
   }
   return e;
 }
 
-TP_INLINE float exp_row(struct row row, float power, float* exps, bool keep) {
-  const struct v_exp_divisor divisor = v_exp_divisor(v_splat(power));
-  const size_t steps_end = tp_round_down(row.count, STEP);
-  const vf32 tail = early_tail(row);
-  vf32 sum = v_splat(0.0F);
-  vf32 rest = v_splat(0.0F);  // What `sum` has not absorbed.
+// Returns the row's sum, spread over the lanes.
+TP_INLINE vf32 exp_row(struct row row, float power, bool keep) {
+  const struct tail tail = tail_of(row.count);
+  const vf32 last = exp_of(row, tail_logits(row, tail), power);
+  vf32 sum = only_tail(tail, last, 0.0F);
   size_t at = 0;
-  while (at < steps_end) {
+  if (tail.start >= STEP) {
+    vf32 bulk = v_splat(0.0F);  // `sum` keeps what this cannot absorb.
     TP_NO_UNROLL
-    for (const size_t end = tp_min(at + SUM_RUN, steps_end); at < end; at += STEP) {
-      const vf32 a = exp_at(row, at, divisor, exps, keep);
-      const vf32 b = exp_at(row, at + LANES, divisor, exps, keep);
-      const vf32 c = exp_at(row, at + 2 * LANES, divisor, exps, keep);
-      const vf32 d = exp_at(row, at + 3 * LANES, divisor, exps, keep);
-      rest += (a + b) + (c + d);
-    }
-    if (at < steps_end) {
-      const vf32 before = sum;
-      sum += rest;
-      rest -= sum - before;
-    }
+    do {
+      sum += (exp_at(row, at, power, keep) + exp_at(row, at + LANES, power, keep)) +
+             (exp_at(row, at + 2 * LANES, power, keep) + exp_at(row, at + 3 * LANES, power, keep));
+      at += STEP;
+      if (__builtin_expect(at % SUM_RUN == 0, 0)) {
+        const vf32 before = bulk;
+        bulk += sum;
+        sum -= bulk - before;
+      }
+    } while (at + STEP <= tail.start);
+    sum += bulk;
   }
   TP_NO_UNROLL
-  for (; at + LANES <= row.count; at += LANES) {
-    rest += exp_at(row, at, divisor, exps, keep);
+  for (; at < tail.start; at += LANES) {
+    sum += exp_at(row, at, power, keep);
   }
-  if (at < row.count) {
-    const vf32 e = v_exp_over(tail, divisor);
-    if (keep) {
-      store_tail(TP_F32, exps, row.count, e);
-    }
-    rest += only_tail(row.count, e, 0.0F);
+  if (keep) {
+    store_tail(TP_F32, row.staged, staged_tail(tail), last);
   }
-  return v_reduce(V_SUM, sum + rest)[0];
+  return sum;
 }
 
-TP_INLINE void exp_pass(enum tp_type type, enum tp_logit_form form, struct tp_logits logits,
-                        const float* powers, struct tp_staged exps, float* sums) {
-  for (size_t index = 0; index < logits.rows; index++) {
-    sums[index] = fabsf(powers[index]) <= TP_SOFTMAX_MAX_POWER
-                      ? exp_row(row_of(type, form, &logits, index), powers[index],
-                                exps.data + index * exps.stride, true)
-                      : NAN;
+TP_INLINE bool exp_pass(enum tp_type type, enum tp_logit_form form,
+                        const struct tp_softmax_block* block, float* sums) {
+  vf32 lanes[TP_BLOCK_ROWS];
+  struct row row = first_row(type, form, block);
+  for (size_t index = 0;; next_row(&row, block)) {
+    lanes[index] = exp_row(row, 0.0F, true);
+    if (++index == block->rows) {
+      return find_sums(lanes, index, sums);
+    }
   }
 }
 
 static float exp_staged(float* staged, size_t count, float shift, float power, bool keep) {
   const struct row row = {.type = TP_F32,
                           .mask_type = TP_CONSTANT,
-                          .input = staged,
+                          .input = (const char*)staged,
+                          .staged = (char*)staged,
                           .count = count,
-                          .shift = v_splat(shift)};
-  return keep ? exp_row(row, power, staged, true) : exp_row(row, power, staged, false);
+                          .shift = shift};
+  return v_reduce(V_SUM, exp_row(row, power, keep))[0];
 }
 
-TP_INLINE vf32 stage_at(struct row row, size_t at, float* staged) {
+TP_INLINE vf32 stage_at(struct row row, size_t at) {
   const vf32 v = logits_at(row, at);
-  store(TP_F32, staged, at, v, LANES);
+  store(TP_F32, row.staged, at, v, LANES);
   return v;
 }
 
-TP_INLINE void max_pass(enum tp_type type, enum tp_logit_form form, struct tp_logits logits,
-                        struct tp_staged staged, float* maxima) {
-  for (size_t index = 0; index < logits.rows; index++) {
-    const struct row row = row_of(type, form, &logits, index);
-    float* to = staged.data + index * staged.stride;
-    const vf32 tail = early_tail(row);
-    vf32 largest = v_splat(-INFINITY);
-    size_t at = 0;
+TP_INLINE void max_pass(enum tp_type type, enum tp_logit_form form,
+                        const struct tp_softmax_block* block, float* maxima) {
+  vf32 lanes[TP_BLOCK_ROWS];
+  struct row row = first_row(type, form, block);
+  for (size_t index = 0;; next_row(&row, block)) {
+    const struct tail tail = tail_of(row.count);
+    const vf32 last = tail_logits(row, tail);
+    // Two maxima take turns, so that neither waits for its own last step.
+    vf32 largest = only_tail(tail, last, -INFINITY), other = largest;
     TP_NO_UNROLL
-    for (; at + 2 * LANES <= row.count; at += 2 * LANES) {
-      largest = v_max(v_max(stage_at(row, at, to), stage_at(row, at + LANES, to)), largest);
+    for (size_t at = 0; at < tail.start; at += LANES) {
+      const vf32 next = v_max(stage_at(row, at), other);
+      other = largest;
+      largest = next;
     }
-    if (at + LANES <= row.count) {
-      largest = v_max(stage_at(row, at, to), largest);
+    store_tail(TP_F32, row.staged, staged_tail(tail), last);
+    lanes[index] = v_max(largest, other);
+    if (++index == block->rows) {
+      find_maxima(lanes, index, maxima);
+      return;
     }
-    if (row.count % LANES != 0) {
-      store_tail(TP_F32, to, row.count, tail);
-      largest = v_max(only_tail(row.count, tail, -INFINITY), largest);
-    }
-    maxima[index] = v_reduce(V_MAX, largest)[0];
   }
 }
 
@@ -208,19 +166,19 @@ TP_INLINE void widen_row(enum tp_type type, const struct tp_matrix* mask, size_t
   const size_t step = mask->column_stride * bytes;
   const char* from = mask->data;
   if (step != bytes) {
-    // Gathered at the end of the buffer, where widening reads each element before it is
-    // overwritten.
+    // Gathered at the end of the buffer, where widening reads each element before overwriting it.
     char* gathered = (char*)(widened + count) - count * bytes;
     for (size_t at = 0; at < count; at++) {
       memcpy(gathered + at * bytes, from + at * step, bytes);
     }
     from = gathered;
   }
-  size_t at = 0;
-  for (; at + LANES <= count; at += LANES) {
+  const struct tail tail = tail_of(count);
+  const vf32 last = load_tail(type, from, tail);
+  for (size_t at = 0; at < tail.start; at += LANES) {
     store(TP_F32, widened, at, load(type, from, at, LANES), LANES);
   }
-  store(TP_F32, widened, at, load(type, from, at, count - at), count - at);
+  store_tail(TP_F32, widened, staged_tail(tail), last);
 }
 
 static void widen_mask(const struct tp_matrix* mask, size_t count, float* widened) {
@@ -235,90 +193,113 @@ static void widen_mask(const struct tp_matrix* mask, size_t count, float* widene
 
 // ---- Writing ----
 
-TP_INLINE void fill(enum tp_type type, char* row, size_t count, vf32 v) {
-  TP_NO_UNROLL
-  for (size_t at = 0; at + LANES <= count; at += LANES) {
-    store(type, row, at, v, LANES);
+// How a row's staged values become results.
+struct finish {
+  enum { SUBTRACT, DIVIDE, MULTIPLY, MULTIPLY_IN_PARTS } kind;
+  float first;
+  float second;
+};
+
+// A rounded reciprocal would give 0.99999994 for a certain class, so f32 results use its remainder
+// too, or divide.
+TP_INLINE struct finish division_by(enum tp_type type, float sum) {
+  const float reciprocal = 1.0F / sum;
+  if (type != TP_F32) {
+    return (struct finish){MULTIPLY, reciprocal, 0.0F};
   }
-  store_tail(type, row, count, v);
+  if (!SIMD_HAS_FMA) {
+    return (struct finish){DIVIDE, sum, 0.0F};
+  }
+  return (struct finish){MULTIPLY_IN_PARTS, reciprocal, fmaf(-sum, reciprocal, 1.0F) * reciprocal};
 }
 
-TP_INLINE vf32 finish(bool logarithmic, vf32 v, vf32 first, vf32 second) {
-  return logarithmic ? (v - first) - second : v * first;
+TP_INLINE vf32 finished(struct finish finish, vf32 v) {
+  switch (finish.kind) {
+    case SUBTRACT:
+      return (v - finish.first) - finish.second;
+    case DIVIDE:
+      return v / finish.first;
+    case MULTIPLY:
+      return v * finish.first;
+    default:
+      return v_fma(v, v_splat(finish.first), v * finish.second);
+  }
 }
 
-TP_INLINE void write_pass(enum tp_type type, bool logarithmic, struct tp_logits shape,
-                          struct tp_staged staged, const float* firsts, const float* seconds,
-                          struct tp_results results) {
-  for (size_t index = 0; index < shape.rows; index++) {
-    const size_t count = shape.channels + index * shape.growth;
-    const float* from = staged.data + index * staged.stride;
-    char* to = results.data + index * results.stride;
-    const vf32 first = v_splat(firsts[index]);
-    const vf32 second = v_splat(logarithmic ? seconds[index] : 0.0F);
-    // Read first: it may overlap values that the loops replace.
-    const vf32 tail = count % LANES != 0 ? load_tail(TP_F32, from, count) : first;
+TP_INLINE void write_pass(enum tp_type type, bool logarithmic, struct tp_softmax_block block,
+                          const float* firsts, const float* seconds) {
+  for (size_t index = 0; index < block.rows; index++) {
+    const char* from = block.staged + index * block.staged_stride;
+    char* to = block.output + index * block.output_stride;
+    const struct finish finish = logarithmic
+                                     ? (struct finish){SUBTRACT, firsts[index], seconds[index]}
+                                     : division_by(type, firsts[index]);
+    const struct tail tail = tail_of(block.channels + index * block.growth);
+    const vf32 last = load_tail(TP_F32, from, staged_tail(tail));
     size_t at = 0;
-    for (; SIMD_HAS_F16 && !logarithmic && at + STEP <= count; at += STEP) {
+    // Slower conversions gain nothing from unrolling.
+    const bool unrolls = !logarithmic && (type == TP_F32 || (type == TP_F16 && SIMD_HAS_F16));
+    for (; unrolls && at + STEP <= tail.start; at += STEP) {
       TP_UNROLL
       for (size_t i = 0; i < STEP; i += LANES) {
-        store(type, to, at + i, load(TP_F32, from, at + i, LANES) * first, LANES);
+        store(type, to, at + i, finished(finish, load(TP_F32, from, at + i, LANES)), LANES);
       }
     }
     TP_NO_UNROLL
-    for (; at + LANES <= count; at += LANES) {
-      store(type, to, at, finish(logarithmic, load(TP_F32, from, at, LANES), first, second), LANES);
+    for (; at < tail.start; at += LANES) {
+      store(type, to, at, finished(finish, load(TP_F32, from, at, LANES)), LANES);
     }
-    if (at < count) {
-      store_tail(type, to, count, finish(logarithmic, tail, first, second));
-    }
-    if (count < results.channels) {
-      const vf32 masked = v_splat(logarithmic ? -INFINITY : 0.0F);
-      fill(type, to + count * tp_type_bytes(type), results.channels - count,
-           finish(logarithmic, masked, first, second));
-    }
+    store_tail(type, to, tail, finished(finish, last));
   }
 }
 
 // ---- The table ----
 
-#define READER(name, type, form)                                                                   \
-  static void estimate_##name(const struct tp_logits* logits, float* powers) {                     \
-    estimate_pass(type, form, *logits, powers);                                                    \
-  }                                                                                                \
-  static void exp_##name(const struct tp_logits* logits, const float* powers,                      \
-                         struct tp_staged exps, float* sums) {                                     \
-    exp_pass(type, form, *logits, powers, exps, sums);                                             \
-  }                                                                                                \
-  static void max_##name(const struct tp_logits* logits, struct tp_staged staged, float* maxima) { \
-    max_pass(type, form, *logits, staged, maxima);                                                 \
-  }                                                                                                \
-  static const struct tp_softmax_reader name = {estimate_##name, exp_##name, max_##name};
+typedef void (*max_fn)(const struct tp_softmax_block* block, float* maxima);
 
-#define SCALE(name, type)                                                                      \
-  static void name(const struct tp_logits* shape, struct tp_staged exps, const float* factors, \
-                   const struct tp_results* results) {                                         \
-    write_pass(type, false, *shape, exps, factors, NULL, *results);                            \
+static bool exp_f32_plain(const struct tp_softmax_block* block, float* sums);
+
+// The exp pass in two steps, for forms that do not repay code of their own.
+TP_NOINLINE bool stage_then_exp(max_fn stage, const struct tp_softmax_block* block, float* sums) {
+  stage(block, sums);
+  struct tp_softmax_block staged = *block;
+  staged.input = block->staged;
+  staged.input_stride = block->staged_stride;
+  return exp_f32_plain(&staged, sums);
+}
+
+#define READER(name, type, form, fused)                                                           \
+  static void max_##name(const struct tp_softmax_block* block, float* maxima) {                   \
+    max_pass(type, form, block, maxima);                                                          \
+  }                                                                                               \
+  static bool exp_##name(const struct tp_softmax_block* block, float* sums) {                     \
+    return (fused) ? exp_pass(type, form, block, sums) : stage_then_exp(max_##name, block, sums); \
+  }                                                                                               \
+  static const struct tp_softmax_reader name = {exp_##name, max_##name};
+
+#define SCALE(name, type)                                                     \
+  static void name(const struct tp_softmax_block* block, const float* sums) { \
+    write_pass(type, false, *block, sums, NULL);                              \
   }
 
-#define FLOAT_PASSES(name, type)                                                      \
-  READER(name##_plain, type, tp_logits_plain)                                         \
-  READER(name##_scaled, type, tp_logits_scaled)                                       \
-  READER(name##_masked, type, tp_logits_masked)                                       \
-  SCALE(scale_##name, type)                                                           \
-  static void subtract_##name(const struct tp_logits* shape, struct tp_staged staged, \
-                              const float* maxima, const float* logarithms,           \
-                              const struct tp_results* results) {                     \
-    write_pass(type, true, *shape, staged, maxima, logarithms, *results);             \
-  }                                                                                   \
+// Without a fused multiply-add, exp is so slow that a further pass hardly shows.
+#define FLOAT_PASSES(name, type)                                                         \
+  READER(name##_plain, type, tp_logits_plain, SIMD_HAS_FMA || (type) == TP_F32)          \
+  READER(name##_scaled, type, tp_logits_scaled, SIMD_HAS_FMA)                            \
+  READER(name##_masked, type, tp_logits_masked, SIMD_HAS_FMA)                            \
+  SCALE(scale_##name, type)                                                              \
+  static void subtract_##name(const struct tp_softmax_block* block, const float* maxima, \
+                              const float* logarithms) {                                 \
+    write_pass(type, true, *block, maxima, logarithms);                                  \
+  }                                                                                      \
   static const struct tp_softmax_writer name##_writer = {scale_##name, subtract_##name};
 
 FLOAT_PASSES(f16, TP_F16)
 FLOAT_PASSES(bf16, TP_BF16)
 FLOAT_PASSES(f32, TP_F32)
-READER(f16_masked_f32, TP_F16, tp_logits_masked_f32)
-READER(bf16_masked_f32, TP_BF16, tp_logits_masked_f32)
-READER(u8_scaled, TP_U8, tp_logits_scaled)
+READER(f16_masked_f32, TP_F16, tp_logits_masked_f32, SIMD_HAS_FMA)
+READER(bf16_masked_f32, TP_BF16, tp_logits_masked_f32, SIMD_HAS_FMA)
+READER(u8_scaled, TP_U8, tp_logits_scaled, false)
 SCALE(scale_u8, TP_U8)
 static const struct tp_softmax_writer u8_writer = {scale_u8, NULL};
 

@@ -68,9 +68,7 @@ static void do_rows(const void* context, size_t task) {
     const size_t visible = tp_visible_channels(problem, row);
     size_t rows = 1;
     if (visible == 0) {
-      const struct tp_exp_total none = {0};
-      float unused;
-      tp_softmax_write_segment(job, row, 0, 0, problem->channels, &unused, none, none);
+      tp_softmax_write_hidden(job, row, 0, 0.0);
     } else if (visible > TP_BLOCK_CHANNELS) {
       tp_softmax_long_row(job, row, scratch);
     } else {
