@@ -68,7 +68,8 @@ constexpr Probe kProbes[] = {
 
 #elif defined(__aarch64__)
 
-constexpr std::string_view kInstructionSets[] = {"neon", "neonfp16", "neondot", "neoni8mm"};
+constexpr std::string_view kInstructionSets[] = {"neon", "neonfp16arith", "neondot", "neonfhm",
+                                                 "neoni8mm"};
 
 // Registers 4 and 5 are the factors.
 #define ACCUMULATORS "0,1,2,3,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31"
@@ -91,7 +92,7 @@ constexpr Probe kProbes[] = {
     {"neon", kPeakF32, 4, LOOP("fmla", "4s", "4s")},
     {"neon", kPeakI8, 4, LOOP("smlal", "4s", "4h")},
     {"neon", kPeakI32, 4, LOOP("mla", "4s", "4s")},
-    {"neonfp16", kPeakFastF16, 8, LOOP("fmla", "8h", "8h")},
+    {"neonfp16arith", kPeakFastF16, 8, LOOP("fmla", "8h", "8h")},
     {"neondot", kPeakI8, 16, LOOP("sdot", "4s", "16b")},
     {"neoni8mm", kPeakI8, 32, LOOP("smmla", "4s", "16b")},
 };
