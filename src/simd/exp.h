@@ -22,6 +22,15 @@
 
 enum { EXP_LIFT = 24 };
 
+// Stops the compiler from loading `v` again for each use, which is slow across cache lines.
+TP_INLINE void v_keep_in_register(vf32* v) {
+#if SIMD_BYTES >= 32
+  __asm__("" : "+v"(*v));
+#else
+  (void)v;
+#endif
+}
+
 // x - n ln 2. With a fused multiply-add, one step is off by only 2e-9 n.
 TP_INLINE vf32 exp_remainder(vf32 x, vf32 n, bool precise) {
   if (!SIMD_HAS_FMA) {  // The first part is short enough to multiply exactly.
@@ -66,6 +75,7 @@ TP_INLINE vf32 v_exp(vf32 x) {
 // zero when n is -infinity.
 TP_INLINE vf32 exp_mantissa(vf32 x, float factor, vf32* n) {
   enum { SATURATE = _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC };
+  v_keep_in_register(&x);
   const vf32 half_shifted = v_fma(x, v_splat(EXP_LOG2_E / 2), v_splat(EXP_SHIFTER / 2));
   *n = _mm512_fmsub_round_ps(half_shifted, v_splat(2.0F), v_splat(EXP_SHIFTER + 46.0F / 32),
                              SATURATE);

@@ -9,6 +9,33 @@
 #include <math.h>
 #include <string.h>
 
+// Rows share a block up to this many floats, so that input, output and staged values fit in cache.
+enum { BLOCK_FLOATS = 2048 };
+
+void tp_softmax_prepare(struct tp_softmax_job* job, const struct tp_softmax_kernels* kernels,
+                        const struct tp_softmax_problem* problem) {
+  const struct tp_matrix* mask = &problem->mask;
+  job->problem = problem;
+  job->kernels = kernels;
+  job->scale = problem->scale != 0.0F ? problem->scale : 1.0F;
+  job->logarithmic = (problem->flags & TP_SOFTMAX_LOG) != 0;
+  job->stages_in_output = problem->type == TP_F32 && problem->output != problem->input;
+  job->widens_mask = false;
+  enum tp_logit_form form =
+      job->scale != 1.0F || problem->type == TP_U8 ? tp_logits_scaled : tp_logits_plain;
+  if (mask->type != TP_NONE) {
+    job->widens_mask =
+        mask->column_stride != 1 || (mask->type != problem->type && mask->type != TP_F32);
+    form = job->widens_mask || mask->type == TP_F32 ? tp_logits_masked_f32 : tp_logits_masked;
+  }
+  job->reader = kernels->readers[problem->type][form];
+  job->writer = kernels->writers[problem->type];
+  job->block_rows = 1;
+  if (problem->rows > 1 && !job->widens_mask && problem->channels < BLOCK_FLOATS) {
+    job->block_rows = tp_min(BLOCK_FLOATS / problem->channels, TP_BLOCK_ROWS);
+  }
+}
+
 // One row from `channel` on. A mask that needs widening is left in `staged`.
 TP_INLINE struct tp_softmax_block block_of(const struct tp_softmax_job* job, size_t row,
                                            size_t channel, size_t count, float* staged) {
@@ -120,26 +147,50 @@ static void redo_rows_out_of_range(const struct tp_softmax_job* job,
   }
 }
 
+static void write_hidden_of_block(const struct tp_softmax_job* job, size_t row, size_t rows,
+                                  size_t channels, const float* sums) {
+  for (size_t i = 0; i < rows; i++) {
+    tp_softmax_write_hidden(job, row + i, channels + i, sums[i]);
+  }
+}
+
 void tp_softmax_rows(const struct tp_softmax_job* job, size_t row, size_t rows, size_t channels,
                      size_t growth, float* scratch) {
   float* staged = scratch != NULL ? scratch : (float*)tp_softmax_output(job->problem, row, 0);
-  struct tp_softmax_block block = block_of(job, row, 0, channels, staged);
-  block.rows = rows;
-  block.growth = growth;
-  block.staged_stride =
-      scratch != NULL ? tp_align(channels + (rows - 1) * growth, TP_MIN_STAGED) * sizeof(float)
-                      : block.output_stride;
-  float sums[TP_BLOCK_ROWS];
-  if (job->logarithmic) {
-    write_logarithms(job, &block, sums);
-  } else {
-    if (!job->reader->exp(&block, sums)) {
-      redo_rows_out_of_range(job, &block, row, sums);
+  const size_t staged_stride = scratch != NULL
+                                   ? tp_align(channels + (rows - 1) * growth, TP_MIN_STAGED)
+                                   : job->problem->output_stride;
+  const bool overlaps = job->reader->overlaps && !job->widens_mask;
+  float sums[TP_BLOCK_ROWS], earlier_sums[TP_BLOCK_ROWS];
+  char* earlier = NULL;  // The output of the block before, if that is left for the next to write.
+  while (rows != 0) {
+    struct tp_softmax_block block = block_of(job, row, 0, channels, staged);
+    block.rows = tp_min(rows, job->block_rows);
+    block.growth = growth;
+    block.staged_stride = staged_stride * sizeof(float);
+    rows -= block.rows;
+    if (job->logarithmic) {
+      write_logarithms(job, &block, sums);
+    } else {
+      if (!job->reader->exp(&block, sums, earlier)) {
+        redo_rows_out_of_range(job, &block, row, sums);
+      }
+      if (growth != 0 && earlier != NULL) {
+        write_hidden_of_block(job, row - block.rows, block.rows, channels - block.rows,
+                              earlier_sums);
+      }
+      earlier = overlaps && rows >= block.rows ? block.output : NULL;
+      if (earlier == NULL) {
+        job->writer->scale(&block, sums);
+      }
     }
-    job->writer->scale(&block, sums);
-  }
-  for (size_t i = 0; growth != 0 && i < rows; i++) {
-    tp_softmax_write_hidden(job, row + i, channels + i, sums[i]);
+    if (growth != 0 && earlier == NULL) {
+      write_hidden_of_block(job, row, block.rows, channels, sums);
+    } else if (growth != 0) {
+      memcpy(earlier_sums, sums, sizeof(sums));
+    }
+    row += block.rows;
+    channels += block.rows * growth;
   }
 }
 
@@ -150,7 +201,7 @@ static bool looks_in_range(const struct tp_softmax_job* job, size_t row, size_t 
   enum { SAMPLE = 32 };
   const struct tp_softmax_block sample = block_of(job, row, channel, tp_min(count, SAMPLE), staged);
   float sum;
-  return job->reader->exp(&sample, &sum) || (sum < 1.0F && sum > 0x1p-24F);
+  return job->reader->exp(&sample, &sum, NULL) || (sum < 1.0F && sum > 0x1p-24F);
 }
 
 struct tp_exp_total tp_softmax_read_segment(const struct tp_softmax_job* job, size_t row,
@@ -158,7 +209,7 @@ struct tp_exp_total tp_softmax_read_segment(const struct tp_softmax_job* job, si
   if (!job->logarithmic && looks_in_range(job, row, channel, count, staged)) {
     const struct tp_softmax_block block = block_of(job, row, channel, count, staged);
     float sum;
-    if (job->reader->exp(&block, &sum)) {
+    if (job->reader->exp(&block, &sum, NULL)) {
       return (struct tp_exp_total){.sum = sum, .power = -TP_SOFTMAX_LIFT};
     }
   }

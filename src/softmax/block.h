@@ -12,6 +12,7 @@ struct tp_softmax_job {
   const struct tp_softmax_kernels* kernels;
   const struct tp_softmax_reader* reader;
   const struct tp_softmax_writer* writer;
+  size_t block_rows;
   float scale;
   bool logarithmic;
   bool widens_mask;       // No reader takes the mask as it is, so blocks have one row.
@@ -25,28 +26,8 @@ struct tp_exp_total {
   float shift;
 };
 
-static inline struct tp_softmax_job tp_softmax_job(const struct tp_softmax_kernels* kernels,
-                                                   const struct tp_softmax_problem* problem) {
-  const struct tp_matrix* mask = &problem->mask;
-  const float scale = problem->scale != 0.0F ? problem->scale : 1.0F;
-  enum tp_logit_form form =
-      scale != 1.0F || problem->type == TP_U8 ? tp_logits_scaled : tp_logits_plain;
-  bool widens_mask = false;
-  if (mask->type != TP_NONE) {
-    widens_mask = mask->column_stride != 1 || (mask->type != problem->type && mask->type != TP_F32);
-    form = widens_mask || mask->type == TP_F32 ? tp_logits_masked_f32 : tp_logits_masked;
-  }
-  return (struct tp_softmax_job){
-      .problem = problem,
-      .kernels = kernels,
-      .reader = kernels->readers[problem->type][form],
-      .writer = kernels->writers[problem->type],
-      .scale = scale,
-      .logarithmic = (problem->flags & TP_SOFTMAX_LOG) != 0,
-      .widens_mask = widens_mask,
-      .stages_in_output = problem->type == TP_F32 && problem->output != problem->input,
-  };
-}
+void tp_softmax_prepare(struct tp_softmax_job* job, const struct tp_softmax_kernels* kernels,
+                        const struct tp_softmax_problem* problem);
 
 // How many channels of a row causal masking leaves.
 static inline size_t tp_visible_channels(const struct tp_softmax_problem* problem, size_t row) {
@@ -64,8 +45,8 @@ static inline char* tp_softmax_output(const struct tp_softmax_problem* problem, 
          (row * problem->output_stride + channel) * tp_type_bytes(problem->type);
 }
 
-// Does whole rows: the first has `channels` visible ones and each next `growth` more.
-// They are staged in `scratch`, or in the output if that is NULL.
+// Does whole rows: the first has `channels` visible ones and each next `growth` more, up to
+// TP_BLOCK_CHANNELS. They are staged in `scratch`; one block may pass NULL to use its output.
 void tp_softmax_rows(const struct tp_softmax_job* job, size_t row, size_t rows, size_t channels,
                      size_t growth, float* scratch);
 

@@ -38,9 +38,14 @@ struct tp_softmax_block {
 // The passes that read one type of input with one type of mask.
 struct tp_softmax_reader {
   // Stages e^logit * 2^TP_SOFTMAX_LIFT and sums it by row. Returns whether all sums are in range.
-  bool (*exp)(const struct tp_softmax_block* block, float* sums);
+  //
+  // If `overlaps`, `earlier` may be the output of an earlier block with as many rows, whose staged
+  // values and sums are still in place. The pass then scales each one out as it replaces it, up to
+  // this block's channels. That hides the stores and their cache misses behind the arithmetic.
+  bool (*exp)(const struct tp_softmax_block* block, float* sums, char* earlier);
   // Stages the logits themselves, and finds each row's largest. With a NaN it may find any.
   void (*max)(const struct tp_softmax_block* block, float* maxima);
+  bool overlaps;
 };
 
 // The passes that write one type of output from staged values.

@@ -48,8 +48,11 @@ static float* staging_output(const struct long_row* row) {
 // Does one round for one task's parts. Only a row that is not kept needs `scratch`.
 static void do_round(const struct long_row* row, size_t task, bool writes, float* scratch) {
   const struct tp_softmax_job* job = row->job;
-  const size_t end_part = (task + 1) * row->parts / row->tasks;
-  for (size_t part = task * row->parts / row->tasks; part < end_part; part++) {
+  const size_t first = task * row->parts / row->tasks;
+  const size_t parts = (task + 1) * row->parts / row->tasks - first;
+  for (size_t i = 0; i < parts; i++) {
+    // Writing starts with what was read last, which is still in cache.
+    const size_t part = first + (writes ? parts - 1 - i : i);
     const size_t end = tp_min((part + 1) * row->part_channels, row->visible);
     struct tp_exp_total total = {0};
     for (size_t channel = part * row->part_channels; channel < end; channel += TP_BLOCK_CHANNELS) {

@@ -62,6 +62,53 @@ TP_NOINLINE bool find_sums(const vf32* lanes, size_t rows, float* sums) {
   return all_fine;
 }
 
+// ---- Finishing ----
+
+// How a row's staged values become results.
+struct finish {
+  enum { SUBTRACT, DIVIDE, MULTIPLY, MULTIPLY_IN_PARTS } kind;
+  float first;
+  float second;
+};
+
+// A rounded reciprocal would give 0.99999994 for a certain class, so f32 results use its remainder
+// too, or divide.
+TP_INLINE struct finish division_by(enum tp_type type, float sum) {
+  const float reciprocal = 1.0F / sum;
+  if (type != TP_F32) {
+    return (struct finish){MULTIPLY, reciprocal, 0.0F};
+  }
+  if (!SIMD_HAS_FMA) {
+    return (struct finish){DIVIDE, sum, 0.0F};
+  }
+  return (struct finish){MULTIPLY_IN_PARTS, reciprocal, fmaf(-sum, reciprocal, 1.0F) * reciprocal};
+}
+
+TP_INLINE vf32 finished(struct finish finish, vf32 v) {
+  switch (finish.kind) {
+    case SUBTRACT:
+      return (v - finish.first) - finish.second;
+    case DIVIDE:
+      return v / finish.first;
+    case MULTIPLY:
+      return v * finish.first;
+    default:
+      v_keep_in_register(&v);
+      return v_fma(v, v_splat(finish.first), v * finish.second);
+  }
+}
+
+// Finishes `count` staged values from `at` on: LANES or STEP of them.
+TP_INLINE void finish_run(enum tp_type type, struct finish finish, const char* staged, char* output,
+                          size_t at, size_t count) {
+  TP_UNROLL
+  for (size_t i = 0; i < STEP; i += LANES) {
+    if (i < count) {
+      store(type, output, at + i, finished(finish, load(TP_F32, staged, at + i, LANES)), LANES);
+    }
+  }
+}
+
 // ---- Reading ----
 
 // Staged logits come with a power; the others are lifted.
@@ -77,16 +124,22 @@ TP_INLINE vf32 exp_at(struct row row, size_t at, float power, bool keep) {
   return e;
 }
 
-// Returns the row's sum, spread over the lanes.
-TP_INLINE vf32 exp_row(struct row row, float power, bool keep) {
+// Returns the row's sum, spread over the lanes. What was staged goes to `earlier`, if not NULL.
+TP_INLINE vf32 exp_row(struct row row, float power, bool keep, char* earlier, float earlier_sum) {
   const struct tail tail = tail_of(row.count);
+  const struct finish finish = division_by(row.type, earlier_sum);
   const vf32 last = exp_of(row, tail_logits(row, tail), power);
+  const vf32 earlier_last =
+      earlier != NULL ? load_tail(TP_F32, row.staged, staged_tail(tail)) : last;
   vf32 sum = only_tail(tail, last, 0.0F);
   size_t at = 0;
   if (tail.start >= STEP) {
     vf32 bulk = v_splat(0.0F);  // `sum` keeps what this cannot absorb.
     TP_NO_UNROLL
     do {
+      if (earlier != NULL) {
+        finish_run(row.type, finish, row.staged, earlier, at, STEP);
+      }
       sum += (exp_at(row, at, power, keep) + exp_at(row, at + LANES, power, keep)) +
              (exp_at(row, at + 2 * LANES, power, keep) + exp_at(row, at + 3 * LANES, power, keep));
       at += STEP;
@@ -100,7 +153,13 @@ TP_INLINE vf32 exp_row(struct row row, float power, bool keep) {
   }
   TP_NO_UNROLL
   for (; at < tail.start; at += LANES) {
+    if (earlier != NULL) {
+      finish_run(row.type, finish, row.staged, earlier, at, LANES);
+    }
     sum += exp_at(row, at, power, keep);
+  }
+  if (earlier != NULL) {
+    store_tail(row.type, earlier, tail, finished(finish, earlier_last));
   }
   if (keep) {
     store_tail(TP_F32, row.staged, staged_tail(tail), last);
@@ -108,12 +167,17 @@ TP_INLINE vf32 exp_row(struct row row, float power, bool keep) {
   return sum;
 }
 
+// Slower conversions would gain nothing.
+#define OVERLAPS(type) (SIMD_HAS_FMA && (type) != TP_BF16)
+
 TP_INLINE bool exp_pass(enum tp_type type, enum tp_logit_form form,
-                        const struct tp_softmax_block* block, float* sums) {
+                        const struct tp_softmax_block* block, float* sums, char* earlier) {
   vf32 lanes[TP_BLOCK_ROWS];
   struct row row = first_row(type, form, block);
   for (size_t index = 0;; next_row(&row, block)) {
-    lanes[index] = exp_row(row, 0.0F, true);
+    const bool writes = OVERLAPS(type) && earlier != NULL;
+    lanes[index] = exp_row(row, 0.0F, true, writes ? earlier : NULL, writes ? sums[index] : 1.0F);
+    earlier = writes ? earlier + block->output_stride : NULL;
     if (++index == block->rows) {
       return find_sums(lanes, index, sums);
     }
@@ -127,7 +191,7 @@ static float exp_staged(float* staged, size_t count, float shift, float power, b
                           .staged = (char*)staged,
                           .count = count,
                           .shift = shift};
-  return v_reduce(V_SUM, exp_row(row, power, keep))[0];
+  return v_reduce(V_SUM, exp_row(row, power, keep, NULL, 1.0F))[0];
 }
 
 TP_INLINE vf32 stage_at(struct row row, size_t at) {
@@ -193,39 +257,6 @@ static void widen_mask(const struct tp_matrix* mask, size_t count, float* widene
 
 // ---- Writing ----
 
-// How a row's staged values become results.
-struct finish {
-  enum { SUBTRACT, DIVIDE, MULTIPLY, MULTIPLY_IN_PARTS } kind;
-  float first;
-  float second;
-};
-
-// A rounded reciprocal would give 0.99999994 for a certain class, so f32 results use its remainder
-// too, or divide.
-TP_INLINE struct finish division_by(enum tp_type type, float sum) {
-  const float reciprocal = 1.0F / sum;
-  if (type != TP_F32) {
-    return (struct finish){MULTIPLY, reciprocal, 0.0F};
-  }
-  if (!SIMD_HAS_FMA) {
-    return (struct finish){DIVIDE, sum, 0.0F};
-  }
-  return (struct finish){MULTIPLY_IN_PARTS, reciprocal, fmaf(-sum, reciprocal, 1.0F) * reciprocal};
-}
-
-TP_INLINE vf32 finished(struct finish finish, vf32 v) {
-  switch (finish.kind) {
-    case SUBTRACT:
-      return (v - finish.first) - finish.second;
-    case DIVIDE:
-      return v / finish.first;
-    case MULTIPLY:
-      return v * finish.first;
-    default:
-      return v_fma(v, v_splat(finish.first), v * finish.second);
-  }
-}
-
 TP_INLINE void write_pass(enum tp_type type, bool logarithmic, struct tp_softmax_block block,
                           const float* firsts, const float* seconds) {
   for (size_t index = 0; index < block.rows; index++) {
@@ -240,14 +271,11 @@ TP_INLINE void write_pass(enum tp_type type, bool logarithmic, struct tp_softmax
     // Slower conversions gain nothing from unrolling.
     const bool unrolls = !logarithmic && (type == TP_F32 || (type == TP_F16 && SIMD_HAS_F16));
     for (; unrolls && at + STEP <= tail.start; at += STEP) {
-      TP_UNROLL
-      for (size_t i = 0; i < STEP; i += LANES) {
-        store(type, to, at + i, finished(finish, load(TP_F32, from, at + i, LANES)), LANES);
-      }
+      finish_run(type, finish, from, to, at, STEP);
     }
     TP_NO_UNROLL
     for (; at < tail.start; at += LANES) {
-      store(type, to, at, finished(finish, load(TP_F32, from, at, LANES)), LANES);
+      finish_run(type, finish, from, to, at, LANES);
     }
     store_tail(type, to, tail, finished(finish, last));
   }
@@ -257,7 +285,7 @@ TP_INLINE void write_pass(enum tp_type type, bool logarithmic, struct tp_softmax
 
 typedef void (*max_fn)(const struct tp_softmax_block* block, float* maxima);
 
-static bool exp_f32_plain(const struct tp_softmax_block* block, float* sums);
+static bool exp_f32_plain(const struct tp_softmax_block* block, float* sums, char* earlier);
 
 // The exp pass in two steps, for forms that do not repay code of their own.
 TP_NOINLINE bool stage_then_exp(max_fn stage, const struct tp_softmax_block* block, float* sums) {
@@ -265,17 +293,18 @@ TP_NOINLINE bool stage_then_exp(max_fn stage, const struct tp_softmax_block* blo
   struct tp_softmax_block staged = *block;
   staged.input = block->staged;
   staged.input_stride = block->staged_stride;
-  return exp_f32_plain(&staged, sums);
+  return exp_f32_plain(&staged, sums, NULL);
 }
 
-#define READER(name, type, form, fused)                                                           \
-  static void max_##name(const struct tp_softmax_block* block, float* maxima) {                   \
-    max_pass(type, form, block, maxima);                                                          \
-  }                                                                                               \
-  static bool exp_##name(const struct tp_softmax_block* block, float* sums) {                     \
-    return (fused) ? exp_pass(type, form, block, sums) : stage_then_exp(max_##name, block, sums); \
-  }                                                                                               \
-  static const struct tp_softmax_reader name = {exp_##name, max_##name};
+#define READER(name, type, form, fused)                                                      \
+  static void max_##name(const struct tp_softmax_block* block, float* maxima) {              \
+    max_pass(type, form, block, maxima);                                                     \
+  }                                                                                          \
+  static bool exp_##name(const struct tp_softmax_block* block, float* sums, char* earlier) { \
+    return (fused) ? exp_pass(type, form, block, sums, earlier)                              \
+                   : stage_then_exp(max_##name, block, sums);                                \
+  }                                                                                          \
+  static const struct tp_softmax_reader name = {exp_##name, max_##name, (fused) && OVERLAPS(type)};
 
 #define SCALE(name, type)                                                     \
   static void name(const struct tp_softmax_block* block, const float* sums) { \

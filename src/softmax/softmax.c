@@ -5,10 +5,7 @@
 #include "src/softmax/long_row.h"
 
 enum {
-  // Rows share a block up to this many floats, so that input, output and staged values fit in
-  // cache.
-  BLOCK_FLOATS = 2048,
-  // From this length, f32 rows are staged in the output, whose cache misses then overlap with exp.
+  // From this length, a lone block of f32 rows is staged in its output, which spares the scratch.
   MIN_CHANNELS_IN_OUTPUT = 64,
   // Work counts elements, and a row costs this many more.
   ROW_WORK = 48,
@@ -21,7 +18,6 @@ enum {
 
 struct plan {
   struct tp_softmax_job job;
-  size_t block_rows;
   size_t threads;
   size_t tasks;
   bool shares_rows;
@@ -32,23 +28,20 @@ static size_t work_of(const struct tp_softmax_problem* problem) {
   return tp_size_product(problem->rows, middle + ROW_WORK);
 }
 
-TP_INLINE struct plan make_plan(const struct tp_softmax_kernels* kernels,
-                                const struct tp_softmax_problem* problem, size_t threads) {
-  struct plan plan = {
-      .job = tp_softmax_job(kernels, problem), .block_rows = 1, .threads = 1, .tasks = 1};
-  if (problem->rows > 1 && !plan.job.widens_mask && problem->channels < BLOCK_FLOATS) {
-    plan.block_rows = tp_min(BLOCK_FLOATS / problem->channels, TP_BLOCK_ROWS);
-  }
+TP_INLINE void make_plan(struct plan* plan, const struct tp_softmax_kernels* kernels,
+                         const struct tp_softmax_problem* problem, size_t threads) {
+  tp_softmax_prepare(&plan->job, kernels, problem);
+  plan->threads = plan->tasks = 1;
+  plan->shares_rows = false;
   if (threads > 1 && problem->rows != 0) {
     const size_t by_rows = tp_min(tp_min(threads, problem->rows), work_of(problem) / THREAD_WORK);
     const size_t by_parts = tp_min(threads, tp_visible_channels(problem, 0) / SHARED_ROW_WORK);
-    plan.shares_rows = by_parts > tp_max(by_rows, 1);
-    plan.threads = tp_max(plan.shares_rows ? by_parts : by_rows, 1);
+    plan->shares_rows = by_parts > tp_max(by_rows, 1);
+    plan->threads = tp_max(plan->shares_rows ? by_parts : by_rows, 1);
     // Causal rows differ in length, so they are dealt out in smaller pieces.
     const size_t pieces = (problem->flags & TP_SOFTMAX_CAUSAL) != 0 ? 4 : 1;
-    plan.tasks = plan.threads > 1 ? tp_min(plan.threads * pieces, problem->rows) : 1;
+    plan->tasks = plan->threads > 1 ? tp_min(plan->threads * pieces, problem->rows) : 1;
   }
-  return plan;
 }
 
 static void do_rows(const void* context, size_t task) {
@@ -61,7 +54,8 @@ static void do_rows(const void* context, size_t task) {
     row = task * share;
     end = tp_min(row + share, end);
   }
-  const bool in_output = job->stages_in_output && problem->channels >= MIN_CHANNELS_IN_OUTPUT &&
+  const bool in_output = job->stages_in_output && problem->rows <= job->block_rows &&
+                         problem->channels >= MIN_CHANNELS_IN_OUTPUT &&
                          problem->channels <= TP_BLOCK_CHANNELS;
   float* scratch = in_output ? NULL : tp_scratch_acquire();
   while (row < end) {
@@ -73,8 +67,8 @@ static void do_rows(const void* context, size_t task) {
       tp_softmax_long_row(job, row, scratch);
     } else {
       const bool grows = visible < problem->channels;
-      rows = tp_min(plan->block_rows, end - row);
-      rows = grows ? tp_min(rows, problem->channels - visible + 1) : rows;
+      const size_t longest = tp_min(problem->channels, TP_BLOCK_CHANNELS);
+      rows = grows ? tp_min(end - row, longest - visible + 1) : end - row;
       tp_softmax_rows(job, row, rows, visible, grows, scratch);
     }
     row += rows;
@@ -86,7 +80,8 @@ static void do_rows(const void* context, size_t task) {
 
 void tp_softmax_run(const struct tp_softmax_kernels* kernels,
                     const struct tp_softmax_problem* problem, pthreadpool_t pool) {
-  const struct plan plan = make_plan(kernels, problem, tp_pool_threads(pool));
+  struct plan plan;
+  make_plan(&plan, kernels, problem, tp_pool_threads(pool));
   if (!plan.shares_rows) {
     tp_run_tasks(do_rows, &plan, plan.tasks, plan.threads, pool, problem->flags);
     return;
@@ -99,10 +94,11 @@ void tp_softmax_run(const struct tp_softmax_kernels* kernels,
 
 struct tp_plan_info tp_softmax_plan(const struct tp_softmax_kernels* kernels,
                                     const struct tp_softmax_problem* problem, size_t threads) {
-  const struct plan plan = make_plan(kernels, problem, threads);
+  struct plan plan;
+  make_plan(&plan, kernels, problem, threads);
   return (struct tp_plan_info){
       .kernel = kernels->name,
-      .block_m = plan.block_rows,
+      .block_m = plan.job.block_rows,
       .block_n = tp_min(problem->channels, TP_BLOCK_CHANNELS),
       .threads = plan.threads,
       .predicted_seconds = (double)work_of(problem) * SECONDS_PER_WORK / (double)plan.threads,
