@@ -10,7 +10,7 @@
 #include <string.h>
 
 // Rows share a block up to this many floats, so that input, output and staged values fit in cache.
-enum { BLOCK_FLOATS = 2048 };
+enum { BLOCK_FLOATS = 4096 };
 
 void tp_softmax_prepare(struct tp_softmax_job* job, const struct tp_softmax_kernels* kernels,
                         const struct tp_softmax_problem* problem) {
@@ -50,6 +50,7 @@ TP_INLINE struct tp_softmax_block block_of(const struct tp_softmax_job* job, siz
       .staged = (char*)staged,
       .output = tp_softmax_output(problem, row, channel),
       .output_stride = problem->output_stride * bytes,
+      .output_channels = problem->channels,
   };
   if (problem->mask.type != TP_NONE) {
     const struct tp_matrix mask = tp_submatrix(&problem->mask, row, channel);
@@ -147,13 +148,6 @@ static void redo_rows_out_of_range(const struct tp_softmax_job* job,
   }
 }
 
-static void write_hidden_of_block(const struct tp_softmax_job* job, size_t row, size_t rows,
-                                  size_t channels, const float* sums) {
-  for (size_t i = 0; i < rows; i++) {
-    tp_softmax_write_hidden(job, row + i, channels + i, sums[i]);
-  }
-}
-
 void tp_softmax_rows(const struct tp_softmax_job* job, size_t row, size_t rows, size_t channels,
                      size_t growth, float* scratch) {
   float* staged = scratch != NULL ? scratch : (float*)tp_softmax_output(job->problem, row, 0);
@@ -161,7 +155,7 @@ void tp_softmax_rows(const struct tp_softmax_job* job, size_t row, size_t rows, 
                                    ? tp_align(channels + (rows - 1) * growth, TP_MIN_STAGED)
                                    : job->problem->output_stride;
   const bool overlaps = job->reader->overlaps && !job->widens_mask;
-  float sums[TP_BLOCK_ROWS], earlier_sums[TP_BLOCK_ROWS];
+  float sums[TP_BLOCK_ROWS];
   char* earlier = NULL;  // The output of the block before, if that is left for the next to write.
   while (rows != 0) {
     struct tp_softmax_block block = block_of(job, row, 0, channels, staged);
@@ -172,22 +166,18 @@ void tp_softmax_rows(const struct tp_softmax_job* job, size_t row, size_t rows, 
     if (job->logarithmic) {
       write_logarithms(job, &block, sums);
     } else {
-      if (!job->reader->exp(&block, sums, earlier)) {
+      const bool in_range = job->reader->exp(&block, sums, earlier);
+      if (!in_range) {
         redo_rows_out_of_range(job, &block, row, sums);
       }
-      if (growth != 0 && earlier != NULL) {
-        write_hidden_of_block(job, row - block.rows, block.rows, channels - block.rows,
-                              earlier_sums);
-      }
-      earlier = overlaps && rows >= block.rows ? block.output : NULL;
+      // A row that was out of range may be NaN, and then so are its hidden channels.
+      earlier = overlaps && in_range && rows >= block.rows ? block.output : NULL;
       if (earlier == NULL) {
         job->writer->scale(&block, sums);
       }
     }
-    if (growth != 0 && earlier == NULL) {
-      write_hidden_of_block(job, row, block.rows, channels, sums);
-    } else if (growth != 0) {
-      memcpy(earlier_sums, sums, sizeof(sums));
+    for (size_t i = 0; growth != 0 && earlier == NULL && i < block.rows; i++) {
+      tp_softmax_write_hidden(job, row + i, channels + i, sums[i]);
     }
     row += block.rows;
     channels += block.rows * growth;

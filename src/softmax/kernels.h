@@ -7,7 +7,7 @@
 #include "src/base/matrix.h"
 
 enum {
-  TP_BLOCK_ROWS = 32,          // The most rows that a pass takes.
+  TP_BLOCK_ROWS = 64,          // The most rows that a pass takes.
   TP_MIN_STAGED = 16,          // A staged row has room for this many floats, however short it is.
   TP_SOFTMAX_LIFT = 24,        // The exp pass multiplies by 2 to this power.
   TP_SOFTMAX_MAX_POWER = 2048  // The largest magnitude of exp_staged's power.
@@ -33,15 +33,16 @@ struct tp_softmax_block {
   size_t staged_stride;
   char* output;
   size_t output_stride;
+  size_t output_channels;  // Causal rows have more of these than logits.
 };
 
 // The passes that read one type of input with one type of mask.
 struct tp_softmax_reader {
   // Stages e^logit * 2^TP_SOFTMAX_LIFT and sums it by row. Returns whether all sums are in range.
   //
-  // If `overlaps`, `earlier` may be the output of an earlier block with as many rows, whose staged
-  // values and sums are still in place. The pass then scales each one out as it replaces it, up to
-  // this block's channels. That hides the stores and their cache misses behind the arithmetic.
+  // If `overlaps`, `earlier` may be the output of the block before, with as many rows, whose staged
+  // values and sums are still in place. The pass then writes that block as it replaces them, zeros
+  // for hidden channels included. This hides stores and their cache misses behind the arithmetic.
   bool (*exp)(const struct tp_softmax_block* block, float* sums, char* earlier);
   // Stages the logits themselves, and finds each row's largest. With a NaN it may find any.
   void (*max)(const struct tp_softmax_block* block, float* maxima);

@@ -19,6 +19,7 @@ enum {
 TP_INLINE void reduce_rows(enum v_reduction reduction, const vf32* lanes, size_t rows,
                            float* results) {
   size_t row = 0;
+  TP_NO_UNROLL
   for (; row + LANES <= rows; row += LANES) {
     vf32 v[LANES];
     TP_UNROLL
@@ -109,6 +110,24 @@ TP_INLINE void finish_run(enum tp_type type, struct finish finish, const char* s
   }
 }
 
+TP_INLINE void write_zeros(char* to, size_t bytes) {
+  const vu32 zeros = {0};
+  if (bytes < SIMD_BYTES) {
+    v_store_bytes(to, zeros, bytes);
+    return;
+  }
+  v_store(to, zeros);
+  // v_keep_in_register() also stops this loop from becoming a call, which would spill the exp's
+  // constants.
+  vf32 opaque = (vf32)zeros;
+  v_keep_in_register(&opaque);
+  TP_NO_UNROLL
+  for (size_t at = -(uintptr_t)to % SIMD_BYTES; at + SIMD_BYTES < bytes; at += SIMD_BYTES) {
+    v_store(to + at, (vu32)opaque);
+  }
+  v_store(to + bytes - SIMD_BYTES, zeros);
+}
+
 // ---- Reading ----
 
 // Staged logits come with a power; the others are lifted.
@@ -125,9 +144,8 @@ TP_INLINE vf32 exp_at(struct row row, size_t at, float power, bool keep) {
 }
 
 // Returns the row's sum, spread over the lanes. What was staged goes to `earlier`, if not NULL.
-TP_INLINE vf32 exp_row(struct row row, float power, bool keep, char* earlier, float earlier_sum) {
-  const struct tail tail = tail_of(row.count);
-  const struct finish finish = division_by(row.type, earlier_sum);
+TP_INLINE vf32 exp_row(struct row row, struct tail tail, float power, bool keep, char* earlier,
+                       struct finish finish) {
   const vf32 last = exp_of(row, tail_logits(row, tail), power);
   const vf32 earlier_last =
       earlier != NULL ? load_tail(TP_F32, row.staged, staged_tail(tail)) : last;
@@ -170,14 +188,40 @@ TP_INLINE vf32 exp_row(struct row row, float power, bool keep, char* earlier, fl
 // Slower conversions would gain nothing.
 #define OVERLAPS(type) (SIMD_HAS_FMA && (type) != TP_BF16)
 
+// Rows of one vector are mostly bookkeeping, so they get a loop that does it once.
+TP_INLINE void exp_tiny_rows(struct row row, struct tp_softmax_block block, const float* sums,
+                             char* earlier, vf32* lanes) {
+  const struct tail tail = {0, 0, block.channels};
+  if (earlier == NULL) {
+    __builtin_unreachable();
+  }
+  TP_NO_UNROLL
+  for (size_t index = 0; index < block.rows; index++, next_row(&row, &block)) {
+    lanes[index] = exp_row(row, tail, 0.0F, true, earlier, division_by(row.type, sums[index]));
+    earlier += block.output_stride;
+  }
+}
+
 TP_INLINE bool exp_pass(enum tp_type type, enum tp_logit_form form,
                         const struct tp_softmax_block* block, float* sums, char* earlier) {
   vf32 lanes[TP_BLOCK_ROWS];
   struct row row = first_row(type, form, block);
+  const bool writes = OVERLAPS(type) && earlier != NULL;
+  if (SIMD_HAS_MASKS && writes && block->output_channels <= LANES && block->growth == 0) {
+    exp_tiny_rows(row, *block, sums, earlier, lanes);
+    return find_sums(lanes, block->rows, sums);
+  }
   for (size_t index = 0;; next_row(&row, block)) {
-    const bool writes = OVERLAPS(type) && earlier != NULL;
-    lanes[index] = exp_row(row, 0.0F, true, writes ? earlier : NULL, writes ? sums[index] : 1.0F);
-    earlier = writes ? earlier + block->output_stride : NULL;
+    lanes[index] = exp_row(row, tail_of(row.count), 0.0F, true, writes ? earlier : NULL,
+                           division_by(type, writes ? sums[index] : 1.0F));
+    if (writes) {
+      if (block->growth != 0) {
+        const size_t visible = row.count - block->rows;
+        write_zeros(earlier + visible * tp_type_bytes(type),
+                    (block->output_channels - visible) * tp_type_bytes(type));
+      }
+      earlier += block->output_stride;
+    }
     if (++index == block->rows) {
       return find_sums(lanes, index, sums);
     }
@@ -191,7 +235,7 @@ static float exp_staged(float* staged, size_t count, float shift, float power, b
                           .staged = (char*)staged,
                           .count = count,
                           .shift = shift};
-  return v_reduce(V_SUM, exp_row(row, power, keep, NULL, 1.0F))[0];
+  return v_reduce(V_SUM, exp_row(row, tail_of(count), power, keep, NULL, (struct finish){0}))[0];
 }
 
 TP_INLINE vf32 stage_at(struct row row, size_t at) {
