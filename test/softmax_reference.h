@@ -52,7 +52,7 @@ struct SoftmaxCase {
         const double before =
             gap && problem.input == problem.output ? input[first + j] : kUntouched;
         const double wanted = gap ? before : expected[j];
-        if (!Close(output[first + j], wanted, gap ? 0 : Tolerance(wanted))) {
+        if (!(gap ? Close(output[first + j], wanted, 0) : IsAccurate(output[first + j], wanted))) {
           return testing::AssertionFailure()
                  << NameOf(problem.type) << " " << problem.rows << " x " << problem.channels
                  << ", flags " << problem.flags << ": (" << row << ", " << j << ") is "
@@ -101,9 +101,15 @@ struct SoftmaxCase {
       value = value - largest - log_sum;
       if (!Has(TP_SOFTMAX_LOG)) value = std::exp(value);
       if (problem.type == TP_U8) value = std::min(256 * value, 255.0);
-      if (value < Lowest(problem.type)) value = RoundTo(problem.type, value);
     }
     return values;
+  }
+
+  bool IsAccurate(double actual, double expected) const {
+    // A logarithm may overflow its type. As one unit, -infinity follows the lowest finite value.
+    const double lowest = Lowest(problem.type);
+    if (actual == -kInfinity && std::isfinite(expected)) return expected < lowest;
+    return Close(actual, expected, Tolerance(expected));
   }
 
   // The bounds that docs/softmax.md states.

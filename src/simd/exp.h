@@ -1,7 +1,7 @@
 // The library's vector exponential: e^x = 2^n * e^r, with r = x - n ln 2 small.
 //
 //   v_exp(x)              e^x for x <= 0, within 3e-7 relative
-//   v_exp_over(x, power)  e^x / 2^power, for a whole power of magnitude 2048 at most
+//   v_exp_over(x, power)  e^x / 2^power, for a whole power of magnitude 256 at most
 //   v_exp_lifted(x)       e^x * 2^EXP_LIFT
 //
 // The last two take any x, and round no difference such as x - max. They are made for ratios: that

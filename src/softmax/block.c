@@ -121,31 +121,63 @@ static float* staged_row(const struct tp_softmax_block* block, size_t index) {
   return (float*)(block->staged + index * block->staged_stride);
 }
 
-static void write_logarithms(const struct tp_softmax_job* job, const struct tp_softmax_block* block,
-                             float* sums) {
-  float maxima[TP_BLOCK_ROWS], logarithms[TP_BLOCK_ROWS];
-  job->reader->max(block, maxima);
+// Totals each staged row from its maximum, which becomes the shift that was used.
+static void sum_from_maxima(const struct tp_softmax_job* job, const struct tp_softmax_block* block,
+                            float* maxima, float* sums) {
   for (size_t i = 0; i < block->rows; i++) {
     const struct tp_exp_total total =
         total_of_staged(job, staged_row(block, i), block->channels + i * block->growth, maxima[i]);
     maxima[i] = total.shift;
     sums[i] = (float)usable_sum(job, total.sum);
   }
+}
+
+static void write_logarithms(const struct tp_softmax_job* job, const struct tp_softmax_block* block,
+                             float* sums) {
+  float maxima[TP_BLOCK_ROWS], logarithms[TP_BLOCK_ROWS];
+  job->reader->max(block, maxima);
+  sum_from_maxima(job, block, maxima, sums);
   for (size_t i = 0; i < block->rows; i++) {
     logarithms[i] = logf(sums[i]);
   }
   job->writer->subtract(block, maxima, logarithms);
 }
 
-static void redo_rows_out_of_range(const struct tp_softmax_job* job,
-                                   const struct tp_softmax_block* block, size_t row, float* sums) {
+// Reads a block from its maxima, if these prove that every row would be out of range.
+static bool read_if_all_out(const struct tp_softmax_job* job, const struct tp_softmax_block* block,
+                            float* sums) {
+  float maxima[TP_BLOCK_ROWS];
+  job->reader->max(block, maxima);
+  for (size_t i = 0; i < block->rows; i++) {
+    // Lifted, e^53 is over the limit, and TP_BLOCK_CHANNELS times e^-26 is under 1.
+    if (maxima[i] > -26.0F && maxima[i] < 53.0F) {
+      return false;
+    }
+  }
+  sum_from_maxima(job, block, maxima, sums);
+  return true;
+}
+
+// Stages the exponentials of a block that starts at `row`, and writes `earlier` if it is not NULL.
+// Returns how many rows were out of range. `expect_all_out` changes only the time taken.
+static size_t read_block(const struct tp_softmax_job* job, const struct tp_softmax_block* block,
+                         size_t row, float* sums, char* earlier, bool expect_all_out) {
+  if (expect_all_out && read_if_all_out(job, block, sums)) {
+    return block->rows;
+  }
+  if (job->reader->exp(block, sums, earlier)) {
+    return 0;
+  }
+  size_t out = 0;
   for (size_t i = 0; i < block->rows; i++) {
     if (!tp_sum_in_range(sums[i])) {
       const size_t count = block->channels + i * block->growth;
       sums[i] = (float)usable_sum(
           job, read_from_maximum(job, row + i, 0, count, staged_row(block, i)).sum);
+      out++;
     }
   }
+  return out;
 }
 
 void tp_softmax_rows(const struct tp_softmax_job* job, size_t row, size_t rows, size_t channels,
@@ -154,9 +186,9 @@ void tp_softmax_rows(const struct tp_softmax_job* job, size_t row, size_t rows, 
   const size_t staged_stride = scratch != NULL
                                    ? tp_align(channels + (rows - 1) * growth, TP_MIN_STAGED)
                                    : job->problem->output_stride;
-  const bool overlaps = job->reader->overlaps && !job->widens_mask;
   float sums[TP_BLOCK_ROWS];
   char* earlier = NULL;  // The output of the block before, if that is left for the next to write.
+  bool all_out = false;
   while (rows != 0) {
     struct tp_softmax_block block = block_of(job, row, 0, channels, staged);
     block.rows = tp_min(rows, job->block_rows);
@@ -166,13 +198,15 @@ void tp_softmax_rows(const struct tp_softmax_job* job, size_t row, size_t rows, 
     if (job->logarithmic) {
       write_logarithms(job, &block, sums);
     } else {
-      const bool in_range = job->reader->exp(&block, sums, earlier);
-      if (!in_range) {
-        redo_rows_out_of_range(job, &block, row, sums);
-      }
-      // A row that was out of range may be NaN, and then so are its hidden channels.
-      earlier = overlaps && in_range && rows >= block.rows ? block.output : NULL;
-      if (earlier == NULL) {
+      const size_t out = read_block(job, &block, row, sums, earlier, all_out);
+      // A widened mask occupies the staged row, which is good for one reading and holds nothing
+      // else.
+      all_out = out == block.rows && !job->widens_mask;
+      // A row that was out of range may be NaN, and then its hidden channels are not zeros.
+      const bool defers =
+          job->reader->overlaps && !job->widens_mask && out == 0 && rows >= block.rows;
+      earlier = defers ? block.output : NULL;
+      if (!defers) {
         job->writer->scale(&block, sums);
       }
     }

@@ -10,7 +10,7 @@ enum {
   TP_BLOCK_ROWS = 64,          // The most rows that a pass takes.
   TP_MIN_STAGED = 16,          // A staged row has room for this many floats, however short it is.
   TP_SOFTMAX_LIFT = 24,        // The exp pass multiplies by 2 to this power.
-  TP_SOFTMAX_MAX_POWER = 2048  // The largest magnitude of exp_staged's power.
+  TP_SOFTMAX_MAX_POWER = 256  // The largest magnitude of exp_staged's power.
 };
 
 // The exp pass has kept every result that f32 can hold if its sum is at least 1. Under this limit,

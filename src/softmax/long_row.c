@@ -96,21 +96,50 @@ void tp_softmax_long_row(const struct tp_softmax_job* job, size_t index, float* 
   do_round(&row, 0, true, scratch);
 }
 
-static void do_shared_round(const struct long_row* row, size_t task, bool writes) {
-  float* scratch = row->kept == NULL ? tp_scratch_acquire() : NULL;
-  do_round(row, task, writes, scratch);
+// What the tasks that share a row tell each other. It lies in few cache lines, as each one that
+// crosses between cores costs as much as a thousand channels.
+struct shared_row {
+  _Alignas(TP_CACHE_LINE) struct long_row row;
+  struct tp_softmax_job job;
+  struct tp_softmax_problem problem;
+  _Alignas(TP_CACHE_LINE) atomic_size_t tasks_read;
+  _Alignas(TP_CACHE_LINE) bool unwritten[MAX_PARTS];  // By task.
+};
+
+static void do_shared_round(struct long_row row, size_t task, bool writes) {
+  if (writes) {  // Each task adds the totals itself, in the kernels' floating-point mode.
+    row.whole = add_parts(&row);
+  }
+  float* scratch = row.kept == NULL ? tp_scratch_acquire() : NULL;
+  do_round(&row, task, writes, scratch);
   if (scratch != NULL) {
     tp_scratch_release(scratch);
   }
 }
 
-static void read_task(const void* context, size_t task) { do_shared_round(context, task, false); }
+// Waking the pool again would cost much of the gain, so a task that sees the others finish reading
+// goes straight on to write. They may not even have started, so it looks only for about as long as
+// its own reading took.
+static void first_task(const void* context, size_t task) {
+  struct shared_row* shared = (struct shared_row*)context;
+  const struct long_row row = shared->row;
+  do_shared_round(row, task, false);
+  size_t tasks_read = ++shared->tasks_read;
+  for (size_t looks = row.visible / row.tasks / 4; tasks_read < row.tasks && looks != 0; looks--) {
+    tasks_read = atomic_load_explicit(&shared->tasks_read, memory_order_acquire);
+  }
+  if (tasks_read == row.tasks) {
+    do_shared_round(row, task, true);
+  } else {
+    shared->unwritten[task] = true;
+  }
+}
 
-static void write_task(const void* context, size_t task) {
-  // Each task adds the totals for itself, so the sum is taken in the kernels' floating-point mode.
-  struct long_row row = *(const struct long_row*)context;
-  row.whole = add_parts(&row);
-  do_shared_round(&row, task, true);
+static void second_task(const void* context, size_t task) {
+  const struct shared_row* shared = context;
+  if (shared->unwritten[task]) {
+    do_shared_round(shared->row, task, true);
+  }
 }
 
 // Callers that hold a scratch block while they wait for a pool. Most blocks must stay free for the
@@ -120,19 +149,29 @@ static atomic_int holders;
 
 void tp_softmax_share_row(const struct tp_softmax_job* job, size_t index, size_t threads,
                           pthreadpool_t pool, uint32_t flags) {
-  struct tp_exp_total totals[MAX_PARTS];
-  struct long_row row = cut(job, index, totals);
-  row.tasks = tp_min(threads, row.parts);
-  row.kept = staging_output(&row);
-  const bool wants_block = row.kept == NULL && can_keep(&row);
-  if (wants_block) {
-    row.kept = holders++ < MAX_HOLDERS ? tp_scratch_acquire() : NULL;
+  _Alignas(TP_CACHE_LINE) struct tp_exp_total totals[MAX_PARTS];
+  struct shared_row shared = {
+      .row = cut(job, index, totals), .job = *job, .problem = *job->problem};
+  struct long_row* row = &shared.row;
+  row->job = &shared.job;
+  shared.job.problem = &shared.problem;
+  row->tasks = tp_min(threads, row->parts);
+  row->kept = staging_output(row);
+  const bool wants_block = row->kept == NULL && can_keep(row);
+  if (wants_block && holders++ < MAX_HOLDERS) {
+    row->kept = tp_scratch_acquire();
   }
-  tp_run_tasks(read_task, &row, row.tasks, threads, pool, 0);
-  tp_run_tasks(write_task, &row, row.tasks, threads, pool, flags);
+  tp_run_tasks(first_task, &shared, row->tasks, threads, pool, flags);
+  size_t unwritten = 0;
+  for (size_t task = 0; task < row->tasks; task++) {
+    unwritten += shared.unwritten[task];
+  }
+  if (unwritten != 0) {
+    tp_run_tasks(second_task, &shared, row->tasks, unwritten, pool, flags);
+  }
   if (wants_block) {
-    if (row.kept != NULL) {
-      tp_scratch_release(row.kept);
+    if (row->kept != NULL) {
+      tp_scratch_release(row->kept);
     }
     holders--;
   }

@@ -8,13 +8,15 @@ enum {
   // From this length, a lone block of f32 rows is staged in its output, which spares the scratch.
   MIN_CHANNELS_IN_OUTPUT = 64,
   // Work counts elements, and a row costs this many more.
-  ROW_WORK = 48,
-  // What repays waking a thread, and waking it twice for a shared row.
+  ROW_WORK = 24,
+  // What repays a thread that takes whole rows, and one that takes part of a row.
   THREAD_WORK = 24576,
   SHARED_ROW_WORK = 32768,
+  // A thread that sleeps between calls takes this many times as long to wake.
+  SLEEP_FACTOR = 16,
 };
 
-#define SECONDS_PER_WORK 1e-10
+#define SECONDS_PER_WORK 8e-11
 
 struct plan {
   struct tp_softmax_job job;
@@ -34,10 +36,15 @@ TP_INLINE void make_plan(struct plan* plan, const struct tp_softmax_kernels* ker
   plan->threads = plan->tasks = 1;
   plan->shares_rows = false;
   if (threads > 1 && problem->rows != 0) {
-    const size_t by_rows = tp_min(tp_min(threads, problem->rows), work_of(problem) / THREAD_WORK);
-    const size_t by_parts = tp_min(threads, tp_visible_channels(problem, 0) / SHARED_ROW_WORK);
-    plan->shares_rows = by_parts > tp_max(by_rows, 1);
-    plan->threads = tp_max(plan->shares_rows ? by_parts : by_rows, 1);
+    const size_t reluctance = (problem->flags & XNN_FLAG_DONT_SPIN_WORKERS) != 0 ? SLEEP_FACTOR : 1;
+    const size_t repaid = tp_min(work_of(problem) / THREAD_WORK / reluctance, problem->rows);
+    const size_t by_rows = tp_max(tp_min(threads, repaid), 1);
+    const size_t by_parts =
+        tp_min(threads, tp_visible_channels(problem, 0) / SHARED_ROW_WORK / reluctance);
+    // Sharing costs about a fifth, and wins where whole rows would leave threads idle.
+    plan->shares_rows =
+        by_parts > 1 && 6 * problem->rows < 5 * by_parts * tp_divide_up(problem->rows, by_rows);
+    plan->threads = plan->shares_rows ? by_parts : by_rows;
     // Causal rows differ in length, so they are dealt out in smaller pieces.
     const size_t pieces = (problem->flags & TP_SOFTMAX_CAUSAL) != 0 ? 4 : 1;
     plan->tasks = plan->threads > 1 ? tp_min(plan->threads * pieces, problem->rows) : 1;
