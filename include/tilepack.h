@@ -216,7 +216,7 @@ static inline struct tp_step tp_store(struct tp_matrix output) {
 }
 
 // Runs the steps, or refuses them before writing anything. It allocates nothing.
-// flags: XNN_FLAG_DONT_SPIN_WORKERS, and TP_FLAG_FAST_F16 for weights that are not packed.
+// flags: XNN_FLAG_DONT_SPIN_WORKERS; TP_FLAG_FAST_F16, which on x86 needs weights packed with it.
 enum xnn_status tp_gemm(size_t m, size_t n, const struct tp_step* steps, size_t step_count,
                         uint32_t flags, pthreadpool_t threadpool);
 

@@ -7,7 +7,7 @@
 
 #include "xnnpack.h"
 
-enum { TP_SCRATCH_BYTES = 2 << 20 };
+enum { TP_SCRATCH_BYTES = 4 << 20 };
 
 // Called once.
 enum xnn_status tp_scratch_map(size_t processors);

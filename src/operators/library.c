@@ -2,11 +2,15 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "src/base/cpu.h"
 #include "src/base/error.h"
 #include "src/base/memory.h"
 #include "src/base/scratch.h"
+#include "src/gemm/costs.h"
+#include "src/gemm/plan.h"
 #include "src/registry/registry.h"
 #include "tilepack.h"
 
@@ -22,6 +26,9 @@ static enum xnn_status initialize(const struct xnn_allocator* allocator) {
   TP_TRY(tp_scratch_map(tp_cpu.processors));
   tp_set_allocator(allocator);
   tp_select_kernels();
+  tp_load_costs();
+  const char* verbose = getenv("TILEPACK_VERBOSE");
+  tp_prints_plans = verbose != NULL && strcmp(verbose, "1") == 0;
   atomic_store(&initialized, true);
   return xnn_status_success;
 }

@@ -1,26 +1,7 @@
 // Every kernel in the build, and the ones chosen for this processor.
 #pragma once
 
-#include "src/base/cpu.h"
-
-// Each kind of matrix-multiply kernel, by what it multiplies. X(name) gives tp_family_<name>.
-#define TP_FAMILIES(X) \
-  X(f32)               \
-  X(f32_f16w)          \
-  X(f32_bf16w)         \
-  X(f32_i8w)           \
-  X(f32_u4w)           \
-  X(f16)               \
-  X(f16_fast)          \
-  X(bf16)              \
-  X(f64)               \
-  X(i32)               \
-  X(i8)                \
-  X(i8_i4w)            \
-  X(i8_b4w)
-
-#define TP_FAMILY_ID(name) tp_family_##name,
-enum tp_family_id { TP_FAMILIES(TP_FAMILY_ID) TP_FAMILY_COUNT };
+#include "src/kernel/kernel.h"
 
 // What is built for one instruction set. It leaves NULL whatever a lesser set does as well.
 struct tp_kernel_set {

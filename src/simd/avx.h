@@ -38,7 +38,13 @@ TP_INLINE void v_store_bytes(void* p, vu32 v, size_t n) {
 TP_INLINE vu32 v_widen_u8(vu32 bytes) { return (vu32)_mm256_cvtepu8_epi32(low_128(bytes)); }
 TP_INLINE vi32 v_widen_i8(vu32 bytes) { return (vi32)_mm256_cvtepi8_epi32(low_128(bytes)); }
 TP_INLINE vu32 v_widen_u16(vu32 bytes) { return (vu32)_mm256_cvtepu16_epi32(low_128(bytes)); }
+TP_INLINE vu32 v_widen_i8_to_i16(vu32 bytes) { return (vu32)_mm256_cvtepi8_epi16(low_128(bytes)); }
 #else
+TP_INLINE vu32 v_widen_i8_to_i16(vu32 bytes) {
+  const __m128i low = low_128(bytes);
+  return (vu32)_mm256_set_m128i(_mm_cvtepi8_epi16(_mm_srli_si128(low, 8)), _mm_cvtepi8_epi16(low));
+}
+
 TP_INLINE vu32 v_widen_u8(vu32 bytes) {
   const __m128i low = low_128(bytes);
   return (vu32)_mm256_set_m128i(_mm_cvtepu8_epi32(_mm_srli_si128(low, 4)), _mm_cvtepu8_epi32(low));

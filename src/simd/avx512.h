@@ -39,6 +39,7 @@ TP_INLINE void v_store_bytes(void* p, vu32 v, size_t n) {
 TP_INLINE vu32 v_widen_u8(vu32 bytes) { return (vu32)_mm512_cvtepu8_epi32(low_128(bytes)); }
 TP_INLINE vi32 v_widen_i8(vu32 bytes) { return (vi32)_mm512_cvtepi8_epi32(low_128(bytes)); }
 TP_INLINE vu32 v_widen_u16(vu32 bytes) { return (vu32)_mm512_cvtepu16_epi32(low_256(bytes)); }
+TP_INLINE vu32 v_widen_i8_to_i16(vu32 bytes) { return (vu32)_mm512_cvtepi8_epi16(low_256(bytes)); }
 TP_INLINE vf32 v_widen_f16(vu32 bytes) { return _mm512_cvtph_ps(low_256(bytes)); }
 
 TP_INLINE vu32 v_narrow_u8(vu32 v) {
@@ -49,6 +50,10 @@ TP_INLINE vu32 v_narrow_u16(vu32 v) {
 }
 TP_INLINE vu32 v_narrow_f16(vf32 v) {
   return (vu32)_mm512_castsi256_si512(_mm512_maskz_cvtps_ph(0xFFFF, v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+TP_INLINE vf32 v_look_up(vf32 table, vu32 indices) {
+  return _mm512_permutexvar_ps((__m512i)indices, table);
 }
 
 TP_INLINE vf32 v_fma(vf32 a, vf32 b, vf32 c) { return _mm512_fmadd_ps(a, b, c); }

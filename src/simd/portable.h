@@ -47,6 +47,13 @@ TP_INLINE vu32 v_widen_u8(vu32 bytes) {
 
 TP_INLINE vi32 v_widen_i8(vu32 bytes) { return (vi32)(v_widen_u8(bytes) << 24) >> 24; }
 
+TP_INLINE vu32 v_widen_i8_to_i16(vu32 bytes) {
+  typedef int16_t words __attribute__((vector_size(SIMD_BYTES)));
+  return (vu32)((words)__builtin_shufflevector((vu8)bytes, (vu8)bytes, 0, 0, 1, 1, 2, 2, 3, 3, 4, 4,
+                                               5, 5, 6, 6, 7, 7) >>
+                8);
+}
+
 TP_INLINE vu32 v_narrow_u16(vu32 v) {
   return (vu32)__builtin_shufflevector((vu16)v, (vu16)v, 0, 2, 4, 6, 8, 10, 12, 14);
 }

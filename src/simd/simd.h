@@ -5,6 +5,7 @@
 //
 //   v_load_bytes(p, n), v_store_bytes(p, v, n)   the first n bytes; the rest load as zero
 //   v_widen_{u8,i8,u16,f16}(bytes)               the first LANES elements, one per lane
+//   v_widen_i8_to_i16(bytes)                     the first 2 * LANES elements
 //   v_narrow_{u8,u16,f16}(v)                     the reverse; integers are truncated
 //   v_fma(a, b, c), v_fma_f64(a, b, c)           a * b + c, fused where the set can
 //   v_min(a, b), v_max(a, b)                     NaN if b is; NaN or b if a is
@@ -21,19 +22,20 @@
 
 #if defined(__AVX512F__) && defined(__AVX512BW__)
 #define SIMD_HEADER "src/simd/avx512.h"
-#define SIMD_BYTES 64
+#define SIMD_LANES 16
 #elif defined(__AVX__)
 #define SIMD_HEADER "src/simd/avx.h"
-#define SIMD_BYTES 32
+#define SIMD_LANES 8
 #elif defined(__aarch64__) && defined(TP_SIMD_NEON)
 #define SIMD_HEADER "src/simd/neon.h"
-#define SIMD_BYTES 16
+#define SIMD_LANES 4
 #else
 #define SIMD_HEADER "src/simd/portable.h"
-#define SIMD_BYTES 16
+#define SIMD_LANES 4
 #endif
 
-enum { LANES = SIMD_BYTES / 4 };
+#define SIMD_BYTES (4 * SIMD_LANES)
+enum { LANES = SIMD_LANES };
 
 typedef float vf32 __attribute__((vector_size(SIMD_BYTES)));
 typedef double vf64 __attribute__((vector_size(SIMD_BYTES)));
@@ -88,6 +90,16 @@ TP_INLINE vu32 v_load(const void* p) {
 
 TP_INLINE void v_store(void* p, vu32 v) { memcpy(p, &v, sizeof(v)); }
 
+// Keeps the compiler from regrouping integer sums across this point, which costs it registers.
+TP_INLINE vu32 v_pinned(vu32 v) {
+#if defined(__x86_64__)
+  __asm__("" : "+v"(v));
+#elif defined(__aarch64__)
+  __asm__("" : "+w"(v));
+#endif
+  return v;
+}
+
 // The 32 bits at p, in every lane.
 TP_INLINE vu32 v_load_splat(const void* p) {
   float bits;  // As a float, this is a pure load on x86.
@@ -140,7 +152,7 @@ TP_INLINE vf32 v_clamp(vf32 v, vf32 low, vf32 high) { return v_min(high, v_max(l
 TP_INLINE vi32 v_min_i32(vi32 a, vi32 b) { return (vi32)v_select_bits(a < b, (vu32)a, (vu32)b); }
 TP_INLINE vi32 v_max_i32(vi32 a, vi32 b) { return (vi32)v_select_bits(a > b, (vu32)a, (vu32)b); }
 
-enum v_reduction { V_SUM, V_MIN, V_MAX, V_OR };
+enum v_reduction { V_SUM, V_MIN, V_MAX, V_SUM_U32, V_OR };
 
 TP_INLINE vf32 v_combine(enum v_reduction reduction, vf32 a, vf32 b) {
   switch (reduction) {
@@ -150,6 +162,8 @@ TP_INLINE vf32 v_combine(enum v_reduction reduction, vf32 a, vf32 b) {
       return v_min(a, b);
     case V_MAX:
       return v_max(a, b);
+    case V_SUM_U32:
+      return (vf32)((vu32)a + (vu32)b);
     default:
       return (vf32)((vu32)a | (vu32)b);
   }

@@ -1,0 +1,22 @@
+// f32 input, and 4-bit weights with any zero point and a scale per column.
+#define FAMILY f32_u4w
+#define NAME f32_qc4w
+#define WEIGHT_TYPE TP_U4
+#define UNIT_BYTES 1
+#define LOOP_K 2
+#define SHORT_TILES
+
+#include "src/kernel/f32_input.h"
+
+TP_INLINE vu32 load_weights(const char* w, size_t part, const struct tp_strip* strip) {
+  const vu32 bytes = v_load_as(TP_U8, w, LANES);
+#if SIMD_LANES == 16
+  // A shuffle looks at only the low four bits of each index.
+  const vf32 values = v_to_float(v_lane_indices()) - strip->w_zero_point;
+  return (vu32)v_look_up(values, part == 0 ? bytes : bytes >> 4);
+#else
+  return (vu32)(v_to_float((vi32)(part == 0 ? bytes & 15U : bytes >> 4)) - strip->w_zero_point);
+#endif
+}
+
+#include "src/kernel/family.h"

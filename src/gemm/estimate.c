@@ -1,0 +1,175 @@
+// The cost model: the time that a plan should take. docs/cost-model.md explains its terms.
+#include "src/epilogue/epilogue.h"
+#include "src/gemm/costs.h"
+#include "src/gemm/plan.h"
+
+// Fixed costs in nanoseconds, too small to be worth measuring per processor.
+static const float call_time = 15;
+static const float block_time = 12;
+static const float strip_time = 4;
+static const float staged_row_time = 1.5F;
+
+// The share of L2 that data can fill before it starts to fall out.
+static const float usable_l2 = 0.6F;
+// The share of the shorter of computing and fetching that the longer does not hide.
+static const float exposed = 0.15F;
+
+static float larger(float a, float b) { return a > b ? a : b; }
+static float smaller(float a, float b) { return a < b ? a : b; }
+
+// The share of a working set that is gone from a cache by the time it is used again.
+static float miss_rate(float bytes, size_t cache_bytes) {
+  const float usable = usable_l2 * (float)cache_bytes;
+  return smaller(larger(bytes - usable, 0) / usable, 1);
+}
+
+// Nanoseconds per byte read again after `distance` other bytes.
+static float refetch_time(float distance) {
+  const float from_memory = miss_rate(distance, tp_cpu.l3_bytes);
+  const float from_l3 = miss_rate(distance, tp_cpu.l2_bytes) - from_memory;
+  return from_l3 / TP_READ(tp_costs.machine[tp_l3_rate]) +
+         from_memory / TP_READ(tp_costs.machine[tp_memory_rate]);
+}
+
+struct kernel_work {
+  float k;
+  float k_blocks;
+};
+
+static float rows_time(const struct tp_family* family, size_t columns, size_t rows,
+                       struct kernel_work work) {
+  const struct tp_schedule* schedule = tp_schedule_for(family, columns);
+  const size_t main_rows = family->kernels[TP_READ(schedule->first[0])].rows;
+  const size_t tiles = tp_main_tiles(rows, main_rows);
+  const size_t left = rows - tiles * main_rows;
+  const float slope = (float)tiles * TP_READ(schedule->slope[0]) + TP_READ(schedule->slope[left]);
+  const float intercept =
+      (float)tiles * TP_READ(schedule->intercept[0]) + TP_READ(schedule->intercept[left]);
+  return slope * work.k + (intercept + strip_time) * work.k_blocks;
+}
+
+// All strips of the main width, then the narrower ones that finish the columns.
+static float kernel_time(const struct tp_job* job, const struct tp_plan* plan,
+                         const struct tp_family* family, size_t strip_columns,
+                         struct kernel_work work) {
+  const size_t last_rows = job->m - (plan->m_blocks - 1) * plan->block_m;
+  size_t left = tp_align(job->n, family->vector_columns);
+  float time = 0;
+  for (size_t columns = strip_columns; left != 0; columns /= 2) {
+    const size_t strips = left >> __builtin_ctzll(columns);
+    if (strips != 0) {
+      const float full_blocks =
+          plan->m_blocks > 1
+              ? (float)(plan->m_blocks - 1) * rows_time(family, columns, plan->block_m, work)
+              : 0;
+      time += (float)strips * (full_blocks + rows_time(family, columns, last_rows, work));
+      left -= strips * columns;
+    }
+  }
+  return time;
+}
+
+// In passes over a tile that cost as much as a conversion.
+static float step_passes(const struct tp_step* steps, size_t count) {
+  float passes = 0;
+  for (size_t i = 0; i < count; i++) {
+    passes += tp_is_activation(steps[i].kind) || steps[i].kind == TP_REQUANTIZE ? 6 : 1;
+  }
+  return passes;
+}
+
+struct times {
+  float computing;
+  float fetching;
+};
+
+static struct times product_times(const struct tp_job* job, const struct tp_plan* plan, size_t p) {
+  const struct tp_product* product = &job->products[p];
+  const struct tp_product_plan* part = &plan->products[p];
+  const struct tp_family* family = product->layout.family;
+  const float m = (float)job->m, n = (float)job->n, k = (float)product->layout.k;
+  const float block_m = (float)plan->block_m, block_n = (float)plan->block_n,
+              block_k = (float)part->block_k;
+  const float m_blocks = (float)plan->m_blocks, n_blocks = (float)plan->n_blocks;
+  const float k_blocks =
+      part->block_k < product->layout.k ? (float)tp_divide_up(product->layout.k, part->block_k) : 1;
+  const float strip_columns = smaller((float)part->strip_columns, n);
+  const float input_size = (float)tp_type_bytes(family->input_type);
+  const float weight_size = (float)tp_type_bits(family->weight_type) / 8;
+  const float sum_size = (float)tp_type_bytes(job->tile_type);
+  const float convert_time = 1 / TP_READ(tp_costs.machine[tp_convert_rate]);
+
+  float computing =
+      kernel_time(job, plan, family, part->strip_columns, (struct kernel_work){k, k_blocks}) +
+      block_time * m_blocks * n_blocks * k_blocks;
+  if (part->stages_input) {
+    const bool quantizes =
+        product->row_terms == tp_quantized_rows || family->scaling == tp_weight_and_input_scales;
+    computing += n_blocks * m *
+                 (k * (quantizes ? 12 : input_size) * convert_time + k_blocks * staged_row_time);
+  }
+  if (part->packs_weights) {
+    computing += m_blocks * k * n * weight_size *
+                 (product->b.column_stride == 1 ? convert_time
+                                                : 1 / TP_READ(tp_costs.machine[tp_pack_rate]));
+  }
+  computing +=
+      step_passes(product->before, product->before_count) * m * n * sum_size * convert_time;
+
+  // Each operand is fetched once per use, from whichever cache still holds it.
+  const float a_size = (float)tp_type_bytes(product->a.type);
+  const float a_bytes = m * k * a_size;
+  const float w_bytes = k * n * weight_size;
+  const float c_bytes = m * n * (float)tp_type_bytes(job->c.type);
+  const float a_block = block_m * block_k * input_size;
+  const float w_strip = block_k * strip_columns * weight_size;
+  const float tiles = larger(m / 6, 1);
+  float fetching = (a_bytes + w_bytes + c_bytes) *
+                   refetch_time((float)job->batch.count * (a_bytes + w_bytes + c_bytes));
+  fetching += (n_blocks - 1) * a_bytes * refetch_time(a_bytes + k * block_n * weight_size);
+  fetching +=
+      (m_blocks - 1) * w_bytes * refetch_time(k * block_n * weight_size + block_m * k * a_size);
+  fetching +=
+      (k_blocks - 1) * 2 * m * n * sum_size *
+      refetch_time(block_m * block_n * sum_size + block_k * block_n * weight_size + a_block);
+  fetching +=
+      (n / strip_columns - n_blocks) * m * k * input_size * refetch_time(a_block + 2 * w_strip);
+  fetching += larger(tiles - m_blocks, 0) * w_bytes * refetch_time(1.5F * w_strip);
+  if (!product->is_packed && !part->packs_weights) {
+    // Rows of plain weights lie far apart: they share cache sets, and no prefetcher follows them.
+    const float spread = block_k * smaller((float)product->b.row_stride * weight_size, 4096);
+    fetching += (tiles - 1) * w_bytes * refetch_time(spread) +
+                w_bytes * refetch_time(w_bytes) * miss_rate(spread, 256 << 10);
+  }
+  return (struct times){computing, fetching};
+}
+
+float tp_estimate(const struct tp_job* job, const struct tp_plan* plan) {
+  const size_t tasks = job->batch.count * plan->m_blocks * plan->n_blocks;
+  if (tasks == 0) {
+    return call_time;
+  }
+  const float tile_bytes = (float)job->m * (float)job->n * (float)tp_type_bytes(job->tile_type);
+  struct times total = {step_passes(job->after, job->after_count) * tile_bytes /
+                            TP_READ(tp_costs.machine[tp_convert_rate]),
+                        0};
+  for (size_t p = 0; p < job->product_count; p++) {
+    const struct times times = product_times(job, plan, p);
+    total.computing += times.computing;
+    total.fetching += times.fetching;
+  }
+  const float serial =
+      (float)job->batch.count * (larger(total.computing, total.fetching) +
+                                 exposed * smaller(total.computing, total.fetching));
+  if (plan->threads == 1) {
+    return call_time + serial;
+  }
+  // The slowest thread gets whole tasks, and threads never keep exactly in step.
+  const float task_time = serial / (float)job->batch.count * (float)plan->block_m / (float)job->m *
+                          (float)plan->block_n / (float)job->n;
+  const float rounds = (float)tp_divide_up(tasks, plan->threads);
+  const float busiest =
+      smaller(rounds * task_time, serial / (float)plan->threads + task_time) + 0.03F * task_time;
+  return call_time + busiest +
+         TP_READ(tp_costs.machine[tp_wake_time]) * (1.75F + 0.125F * (float)plan->threads);
+}

@@ -1,0 +1,57 @@
+// How a job is cut into tasks and blocks. No plan changes a result's bits.
+#pragma once
+
+#include "src/gemm/job.h"
+
+// What the planner is free to choose.
+struct tp_choice {
+  size_t block_m;  // A task is block_m x block_n of the output.
+  size_t block_n;
+  size_t block_k;
+  size_t strip_columns;
+  size_t threads;
+  bool copies_input;   // Even if kernels could read it in place.
+  bool packs_weights;  // Likewise, for plain weights.
+};
+
+struct tp_product_plan {
+  size_t block_k;
+  size_t strip_columns;
+  bool stages_input;
+  bool packs_weights;
+};
+
+// A choice, made legal for the job, and what follows from it.
+struct tp_plan {
+  size_t block_m;
+  size_t block_n;
+  size_t m_blocks;
+  size_t n_blocks;
+  size_t threads;
+  struct tp_product_plan products[TP_MAX_PRODUCTS];
+
+  // Offsets in a task's scratch block. Row terms come first.
+  size_t input_offset;
+  size_t sums_offset;
+  size_t weights_offset;
+  size_t work_offset;
+  size_t scratch_bytes;  // 0 if tasks need none.
+  size_t sums_stride;
+  bool keeps_block_sums;  // Otherwise the sums buffer holds one strip.
+};
+
+// Fails if the plan does not fit in a scratch block.
+bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
+                      struct tp_plan* plan);
+
+// Nanoseconds.
+float tp_estimate(const struct tp_job* job, const struct tp_plan* plan);
+
+// The plan with the lowest estimate that is worth the search. It reads no data pointer.
+void tp_plan(const struct tp_job* job, size_t threads, struct tp_plan* plan);
+
+void tp_describe_plan(const struct tp_job* job, const struct tp_plan* plan,
+                      struct tp_plan_info* info);
+
+// TILEPACK_VERBOSE. Set once.
+extern bool tp_prints_plans;

@@ -1,0 +1,200 @@
+// Finds a good plan: a first guess from the cache size, improved one knob at a time.
+#include <stdio.h>
+
+#include "src/gemm/costs.h"
+#include "src/gemm/plan.h"
+
+bool tp_prints_plans;
+
+// A job earns one more estimate for each time it is predicted to take this many nanoseconds.
+static const float job_time_per_estimate = 6000;
+
+struct candidate {
+  struct tp_choice choice;
+  struct tp_plan plan;
+  float time;
+};
+
+// Tiles wider than a panel exist for a few rows only.
+static size_t best_strip_columns(const struct tp_family* family, size_t rows) {
+  size_t best = family->panel_columns;
+  for (size_t columns = 2 * best;
+       rows <= TP_SCHEDULED_ROWS && columns <= tp_costs.widest[family->id]; columns *= 2) {
+    if (TP_READ(tp_schedule_for(family, columns)->slope[rows]) * (float)best <
+        TP_READ(tp_schedule_for(family, best)->slope[rows]) * (float)columns) {
+      best = columns;
+    }
+  }
+  return best;
+}
+
+static struct tp_choice first_guess(const struct tp_job* job) {
+  const struct tp_product* product = &job->products[0];
+  const struct tp_family* family = product->layout.family;
+  size_t k = tp_max(product->layout.k, job->product_count > 1 ? job->products[1].layout.k : 1);
+  struct tp_choice choice = {
+      job->m, job->n, k, best_strip_columns(family, job->m), 1, false, job->m > TP_SCHEDULED_ROWS};
+
+  const size_t input_size = tp_type_bytes(family->input_type);
+  const size_t strip_bytes_per_k = family->panel_columns * tp_type_bits(family->weight_type) / 8;
+  if ((job->m > 4 || !product->is_packed) && k > tp_cpu.l2_bytes / 4 / strip_bytes_per_k) {
+    choice.block_k = k = tp_cpu.l2_bytes / 8 / strip_bytes_per_k;
+    choice.block_n = tp_cpu.l2_bytes / 1024;
+  }
+  if (tp_size_product(job->m, k * input_size + 256) > tp_cpu.l2_bytes / 2) {
+    choice.block_m = tp_max(tp_cpu.l2_bytes / 2 / (k * input_size + 256), 1);
+  }
+  return choice;
+}
+
+// Halves whichever size is the largest against its least useful value.
+static void shrink(struct tp_choice* choice, const struct tp_plan* plan) {
+  if (choice->block_k > 8192) {
+    choice->block_k /= 2;
+  } else if (plan->keeps_block_sums &&
+             plan->block_n > tp_max(plan->block_m, TP_MAX_STRIP_COLUMNS)) {
+    choice->block_n = tp_min(choice->block_n, plan->block_n) / 2;
+  } else if (plan->block_m > 1) {
+    choice->block_m = tp_min(choice->block_m, plan->block_m) / 2;
+  } else {
+    choice->block_k = tp_divide_up(choice->block_k, 2);
+  }
+}
+
+enum move {
+  fewer_k,
+  more_k,
+  fewer_m,
+  more_m,
+  fewer_n,
+  more_n,
+  toggle_packing,
+  toggle_copying,
+  narrower,
+  wider,
+  MOVES,
+};
+
+// The block size for about half or twice as many blocks. Returns whether it is a new one.
+static bool resize(size_t* choice, size_t block, size_t size, bool grows, size_t least) {
+  *choice = grows ? tp_min(2 * block, size) : tp_divide_up(block, 2);
+  return *choice != block && (grows || *choice >= least);
+}
+
+static bool apply_move(const struct tp_job* job, const struct tp_plan* plan, enum move move,
+                       struct tp_choice* choice) {
+  const struct tp_product* product = &job->products[0];
+  switch (move) {
+    case fewer_k:
+    case more_k:
+      return resize(&choice->block_k, plan->products[0].block_k, product->layout.k, move == more_k,
+                    16);
+    case fewer_m:
+    case more_m:
+      return resize(&choice->block_m, plan->block_m, job->m, move == more_m, 6);
+    case fewer_n:
+    case more_n:
+      return resize(&choice->block_n, plan->block_n, job->n, move == more_n, choice->strip_columns);
+    case toggle_packing:
+      choice->packs_weights = !choice->packs_weights;
+      return !product->is_packed;
+    case toggle_copying:
+      choice->copies_input = !choice->copies_input;
+      return product->a.type == product->layout.family->input_type;
+    case narrower:
+      choice->strip_columns /= 2;
+      return choice->strip_columns >= product->layout.family->panel_columns;
+    default:
+      choice->strip_columns *= 2;
+      return choice->strip_columns <= tp_costs.widest[product->layout.family->id];
+  }
+}
+
+static bool try_choice(const struct tp_job* job, const struct tp_choice* choice,
+                       struct candidate* best) {
+  struct candidate tried;
+  if (!tp_complete_plan(job, choice, &tried.plan)) {
+    return false;
+  }
+  tried.time = tp_estimate(job, &tried.plan);
+  if (tried.time >= 0.999F * best->time) {
+    return false;
+  }
+  tried.choice = *choice;
+  *best = tried;
+  return true;
+}
+
+static void descend(const struct tp_job* job, struct candidate* best) {
+  float budget = best->time;
+  int move = 0;
+  for (int failures = 0; failures < MOVES && budget > job_time_per_estimate;) {
+    struct tp_choice choice = best->choice;
+    const bool is_new = apply_move(job, &best->plan, (enum move)move, &choice);
+    budget -= is_new ? job_time_per_estimate : 0;
+    if (is_new && try_choice(job, &choice, best)) {
+      failures = 0;
+    } else {
+      failures++;
+      move = (move + 1) % MOVES;
+    }
+  }
+}
+
+// Tries the ways of cutting the output into a multiple of `threads` tasks.
+static void try_threads(const struct tp_job* job, const struct candidate* serial, size_t threads,
+                        struct candidate* best) {
+  for (size_t m_parts = 1; m_parts <= threads;
+       m_parts = m_parts < threads ? tp_min(2 * m_parts, threads) : threads + 1) {
+    struct tp_choice choice = serial->choice;
+    choice.threads = threads;
+    if (m_parts == 1 &&
+        job->batch.count * serial->plan.m_blocks * serial->plan.n_blocks >= threads) {
+      try_choice(job, &choice, best);
+    }
+    choice.block_m = tp_divide_up(job->m, tp_round_up(serial->plan.m_blocks, m_parts));
+    choice.block_n =
+        tp_divide_up(job->n, tp_round_up(serial->plan.n_blocks, tp_divide_up(threads, m_parts)));
+    try_choice(job, &choice, best);
+  }
+}
+
+// Such a job sits in cache, and is over before a search could repay itself.
+static bool is_tiny(const struct tp_job* job) {
+  const size_t k =
+      job->products[0].layout.k + (job->product_count > 1 ? job->products[1].layout.k : 0);
+  return tp_size_product(tp_size_product(job->batch.count, job->m + 4),
+                         tp_size_product(job->n + 16, k + 16)) <= 200000;
+}
+
+static void print_plan(const struct tp_job* job, const struct tp_plan* plan) {
+  struct tp_plan_info info;
+  tp_describe_plan(job, plan, &info);
+  (void)fprintf(
+      stderr,
+      "tilepack: %zu x m=%zu n=%zu k=%zu: %s, blocks %zux%zux%zu, %zu threads, predicted %.3f us\n",
+      job->batch.count, job->m, job->n, job->products[0].layout.k, info.kernel, info.block_m,
+      info.block_n, info.block_k, info.threads, info.predicted_seconds * 1e6);
+}
+
+void tp_plan(const struct tp_job* job, size_t threads, struct tp_plan* plan) {
+  struct tp_choice choice = first_guess(job);
+  while (!tp_complete_plan(job, &choice, plan)) {
+    shrink(&choice, plan);
+  }
+  if (!is_tiny(job) && plan->m_blocks * plan->n_blocks != 0) {
+    struct candidate best = {choice, *plan, tp_estimate(job, plan)};
+    descend(job, &best);
+    const struct candidate serial = best;
+    for (size_t tried = threads; tried > 1; tried /= 2) {
+      try_threads(job, &serial, tried, &best);
+    }
+    if (best.plan.threads > 1) {
+      descend(job, &best);
+    }
+    *plan = best.plan;
+  }
+  if (tp_prints_plans) {
+    print_plan(job, plan);
+  }
+}

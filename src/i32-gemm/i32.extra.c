@@ -1,0 +1,24 @@
+// i32 input and weights, with sums that wrap.
+#include "src/kernel/plain_weights.h"
+#include "src/kernel/word_input.h"
+
+#define FAMILY i32
+#define NAME i32
+#define INPUT_TYPE TP_I32
+#define WEIGHT_TYPE TP_I32
+#define SUM_TYPE TP_I32
+#define OUTPUT_TYPES TP_TYPE_BIT(TP_I32)
+#define UNIT_BYTES 4
+#define PART_K 1
+#define LOOP_K 1
+
+#if SIMD_LANES == 4
+#define SHORT_TILES  // SSE2 spends registers on emulating the multiply.
+#endif
+
+TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t part) {
+  (void)part;
+  return v_pinned(sums + weights * input);
+}
+
+#include "src/kernel/family.h"

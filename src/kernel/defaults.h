@@ -1,0 +1,67 @@
+// What a family may leave unsaid, and what follows from what it says.
+#pragma once
+
+#include "src/kernel/kernel.h"
+#include "src/simd/simd.h"
+
+// Follows the instruction set in a kernel's name.
+#ifndef NAME_SUFFIX
+#define NAME_SUFFIX
+#endif
+
+// The types of load_input() and load_weights().
+#ifndef INPUT_VECTOR
+#define INPUT_VECTOR vu32
+#endif
+#ifndef WEIGHTS_VECTOR
+#define WEIGHTS_VECTOR vu32
+#endif
+typedef INPUT_VECTOR input_t;
+typedef WEIGHTS_VECTOR weights_t;
+
+// PART_K, if the last iteration may stop after its first part.
+#ifndef K_STEP
+#define K_STEP LOOP_K
+#endif
+
+// The columns of one accumulator.
+#ifndef VECTOR_COLUMNS
+#define VECTOR_COLUMNS SIMD_LANES
+#endif
+
+// Set where one load of input serves several parts, and so stays in a register anyway.
+#ifndef HOLDS_INPUT
+#define HOLDS_INPUT 0
+#endif
+
+#ifndef PREFETCHES
+#define PREFETCHES 1
+#endif
+
+#ifndef SCALING
+#define SCALING tp_no_blocks
+#endif
+#ifndef BLOCK_K
+#define BLOCK_K 0
+#endif
+
+// One vector of f32 from a block's accumulator; `half` counts to WIDENING.
+#ifndef WIDEN_BLOCK_SUM
+#define WIDEN_BLOCK_SUM(sums, half) v_to_float((vi32)(sums))
+#endif
+
+#include "src/kernel/tile_lists.h"
+
+enum {
+  MAX_ROWS = 8,
+  MAX_VECTORS = 8,
+  WIDENING = VECTOR_COLUMNS > LANES ? 2 : 1,  // Vectors of totals per accumulator.
+};
+
+#define ROW_K (8 * UNIT_BYTES / tp_type_bits(WEIGHT_TYPE))
+#define PARTS_PER_ROW (ROW_K / PART_K)
+
+typedef vu32 tile_t[MAX_ROWS][MAX_VECTORS];
+
+#define FOR_EACH(index, count) TP_UNROLL for (size_t index = 0; index < (count); index++)
+#define FOR_TILE(m, v) FOR_EACH(m, rows) FOR_EACH(v, vectors)

@@ -1,0 +1,25 @@
+// The hooks of every family that multiplies f32 input by weights widened to f32.
+// Such families give the same bits for the same values, which lossless narrowing relies on.
+#pragma once
+
+#include "src/kernel/kernel.h"
+#include "src/kernel/word_input.h"
+
+#define INPUT_TYPE TP_F32
+#define SUM_TYPE TP_F32
+#define PART_K 1
+
+#ifndef OUTPUT_TYPES
+#define OUTPUT_TYPES TP_TYPE_BIT(TP_F32)
+#endif
+
+// Families with more than two weights in a unit set LOOP_K themselves.
+#ifndef LOOP_K
+#define LOOP_K 2
+#define K_STEP 1
+#endif
+
+TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t part) {
+  (void)part;
+  return (vu32)v_fma((vf32)weights, (vf32)input, (vf32)sums);
+}

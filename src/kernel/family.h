@@ -1,0 +1,39 @@
+// Turns a source's hooks (see tile.h) into a kernel per tile, named
+// <NAME>_gemm_<rows>x<columns>__<set><NAME_SUFFIX>, and the table tp_<FAMILY>_family_<set>.
+#pragma once
+
+#include "src/kernel/tile.h"
+
+#define KERNEL_SHAPE(rows, columns) _gemm_##rows##x##columns##__
+#define KERNEL(rows, columns) \
+  TP_PASTE(TP_PASTE(NAME, KERNEL_SHAPE(rows, columns)), TP_PASTE(TP_ISA, NAME_SUFFIX))
+
+#define DEFINE_KERNEL(rows, columns)                                                     \
+  static void KERNEL(rows, columns)(struct tp_strip * strip, size_t first, size_t end) { \
+    run_tiles(rows, (columns) / VECTOR_COLUMNS, strip, first, end);                      \
+  }
+TILES(DEFINE_KERNEL)
+
+#define LIST_KERNEL(rows, columns) \
+  {TP_QUOTE(KERNEL(rows, columns)), KERNEL(rows, columns), rows, columns},
+static const struct tp_kernel kernels[] = {TILES(LIST_KERNEL)};
+_Static_assert(TP_COUNT(kernels) <= TP_MAX_KERNELS, "too many tiles");
+
+const struct tp_family TP_FOR_ISA(TP_PASTE(TP_PASTE(tp_, FAMILY), _family)) = {
+    .id = TP_PASTE(tp_family_, FAMILY),
+    .isa = TP_FOR_ISA(tp_isa),
+    .input_type = INPUT_TYPE,
+    .weight_type = WEIGHT_TYPE,
+    .sum_type = SUM_TYPE,
+    .output_types = OUTPUT_TYPES,
+    .unit_bytes = UNIT_BYTES,
+    .k_step = K_STEP,
+    .part_k = PART_K,
+    .loop_k = LOOP_K,
+    .vector_columns = VECTOR_COLUMNS,
+    .panel_columns = PANEL_VECTORS * VECTOR_COLUMNS,
+    .scaling = SCALING,
+    .block_k = BLOCK_K,
+    .kernels = kernels,
+    .kernel_count = TP_COUNT(kernels),
+};

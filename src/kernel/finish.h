@@ -1,0 +1,120 @@
+// The end of a tile: applies struct tp_finish to the sums in registers, and stores them.
+#pragma once
+
+#include "src/kernel/defaults.h"
+
+#define HAS_INTEGER_INPUT \
+  (INPUT_TYPE == TP_I8 || INPUT_TYPE == TP_U8 || (INPUT_TYPE == TP_I16 && WEIGHT_TYPE != TP_I16))
+#define HAS_INTEGER_WEIGHTS (WEIGHT_TYPE == TP_I8 || WEIGHT_TYPE == TP_U4)
+
+TP_INLINE vu32 per_column(const void* array, const struct tp_strip* strip, size_t vector) {
+  return v_load((const char*)array + strip->column * sizeof(float) + vector * SIMD_BYTES);
+}
+
+TP_INLINE void remove_zero_points(size_t rows, size_t vectors, tile_t sums,
+                                  const struct tp_strip* strip, size_t row) {
+  const struct tp_finish* finish = strip->finish;
+  if (SUM_TYPE == TP_I32 && WEIGHT_TYPE == TP_U4) {
+    FOR_TILE(m, v) { sums[m][v] = (vu32)((vi32)sums[m][v] >> TP_NIBBLE_SHIFT); }
+  }
+  if (SUM_TYPE == TP_I32 && finish->offset != NULL) {
+    FOR_TILE(m, v) { sums[m][v] += per_column(finish->offset, strip, v); }
+  }
+  if (strip->row_terms == NULL) {
+    return;
+  }
+  FOR_EACH(m, rows) {
+    const vu32 factor =
+        v_load_splat(&strip->row_terms[row + m].zero_point) + (INPUT_TYPE == TP_U8 ? 128 : 0);
+    FOR_EACH(v, vectors) {
+      const vu32 correction = per_column(finish->correction, strip, v);
+      sums[m][v] = SUM_TYPE == TP_I32
+                       ? sums[m][v] + factor * correction
+                       : (vu32)v_fma(v_to_float((vi32)factor), (vf32)correction, (vf32)sums[m][v]);
+    }
+  }
+}
+
+// The column's scale goes first: a row's may be near the end of the range.
+TP_INLINE void scale_sums(size_t rows, size_t vectors, tile_t sums, const struct tp_strip* strip,
+                          size_t row) {
+  const struct tp_finish* finish = strip->finish;
+  FOR_TILE(m, v) {
+    const vf32 sum = SUM_TYPE == TP_I32 ? v_to_float((vi32)sums[m][v]) : (vf32)sums[m][v];
+    sums[m][v] = (vu32)(sum * (vf32)per_column(finish->scale, strip, v));
+  }
+  if (HAS_INTEGER_INPUT && finish->bias != NULL) {
+    FOR_EACH(m, rows) {
+      const vf32 scale = v_splat(strip->row_terms != NULL ? strip->row_terms[row + m].scale : 1.0F);
+      FOR_EACH(v, vectors) {
+        sums[m][v] = (vu32)v_fma((vf32)sums[m][v], scale, (vf32)per_column(finish->bias, strip, v));
+      }
+    }
+  }
+}
+
+TP_INLINE void finish_sums(size_t rows, size_t vectors, tile_t sums, const struct tp_strip* strip,
+                           size_t row) {
+  const struct tp_finish* finish = strip->finish;
+  if (HAS_INTEGER_INPUT) {
+    remove_zero_points(rows, vectors, sums, strip, row);
+  }
+  if (HAS_INTEGER_WEIGHTS && finish->scale != NULL) {
+    scale_sums(rows, vectors, sums, strip, row);
+  }
+  if ((OUTPUT_TYPES & TP_TYPE_BIT(TP_F32)) != 0 && finish->clamps) {
+    const vf32 min = v_splat(finish->min), max = v_splat(finish->max);
+    FOR_TILE(m, v) { sums[m][v] = (vu32)v_clamp((vf32)sums[m][v], min, max); }
+  }
+}
+
+// Stores whole vectors, but only `last_lanes` of each row's last one.
+TP_INLINE void store_rows(size_t rows, size_t vectors, tile_t sums, enum tp_type type, char* c,
+                          size_t stride, size_t last_lanes) {
+  FOR_EACH(m, rows) {
+    FOR_EACH(v, vectors) {
+      v_store_as(type, c + v * LANES * tp_type_bytes(type), sums[m][v],
+                 v + 1 == vectors ? last_lanes : LANES);
+    }
+    c += stride;
+  }
+}
+
+TP_NOINLINE void copy_rows(char* to, size_t to_stride, const char* from, size_t from_stride,
+                           size_t rows, size_t bytes) {
+  for (size_t m = 0; m < rows; m++) {
+    memcpy(to + m * to_stride, from + m * from_stride, bytes);
+  }
+}
+
+TP_INLINE void finish_and_store(size_t rows, size_t vectors, tile_t sums,
+                                const struct tp_strip* strip, size_t row) {
+  if (strip->finish != NULL) {
+    finish_sums(rows, vectors, sums, strip, row);
+  }
+
+  // Without masks, a tile that sticks out of the output goes there by way of the stack.
+  const size_t lanes = strip->columns * (tp_type_bytes(SUM_TYPE) / sizeof(float));
+  const bool detours = !SIMD_HAS_MASKS && lanes != vectors * LANES;
+  const size_t last_lanes = SIMD_HAS_MASKS ? lanes - (vectors - 1) * LANES : LANES;
+  vu32 detour[MAX_ROWS * MAX_VECTORS];
+  char* const output = strip->c + row * strip->c_stride;
+  char* const c = detours ? (char*)detour : output;
+  const size_t stride = detours ? vectors * SIMD_BYTES : strip->c_stride;
+
+  if ((OUTPUT_TYPES & TP_TYPE_BIT(TP_F16)) != 0 && strip->c_type == TP_F16) {
+    store_rows(rows, vectors, sums, TP_F16, c, stride, last_lanes);
+  } else if ((OUTPUT_TYPES & TP_TYPE_BIT(TP_I8)) != 0 &&
+             (strip->c_type == TP_I8 || strip->c_type == TP_U8)) {
+    const vu32 zero_point = v_load_splat(&strip->finish->output_zero_point);
+    FOR_TILE(m, v) { sums[m][v] = (vu32)v_round((vf32)sums[m][v]) + zero_point; }
+    store_rows(rows, vectors, sums, TP_I8, c, stride, last_lanes);
+  } else {
+    store_rows(rows, vectors, sums, TP_I32, c, stride, last_lanes);
+  }
+
+  if (detours) {
+    copy_rows(output, strip->c_stride, c, stride, rows,
+              strip->columns * tp_type_bytes(strip->c_type));
+  }
+}

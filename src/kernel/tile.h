@@ -1,0 +1,167 @@
+// The one tile body. A family's source defines the following, then includes family.h.
+//
+//   INPUT_TYPE, WEIGHT_TYPE, SUM_TYPE, OUTPUT_TYPES, UNIT_BYTES   as in struct tp_family
+//   PART_K    the k that one multiply_add covers
+//   LOOP_K    the k of one loop iteration: one or more parts
+//   load_input(a, part)                a row's values for that part of the iteration
+//   load_weights(w, part, strip)       a vector's weights for that part of the packed row
+//   multiply_add(sums, weights, input, part)
+//
+// and, where the defaults in defaults.h do not suit, any of those.
+#pragma once
+
+#include "src/kernel/defaults.h"
+#include "src/kernel/finish.h"
+
+// Hides where a pointer came from, so that the compiler reloads through it
+// instead of keeping what it read in registers that the sums need.
+#define FORGET(pointer) __asm__("" : "+r"(pointer))
+
+struct cursor {
+  const char* a[MAX_ROWS];
+  const char* w[MAX_VECTORS / PANEL_VECTORS];
+  size_t a_offset;
+  size_t w_stride;
+  uintptr_t prefetch;
+  size_t prefetch_step;
+};
+
+TP_INLINE size_t panels_of(size_t vectors) { return (vectors + PANEL_VECTORS - 1) / PANEL_VECTORS; }
+
+TP_INLINE weights_t weights_at(const struct cursor* at, size_t vector, size_t part,
+                               const struct tp_strip* strip) {
+  const char* w =
+      at->w[vector / PANEL_VECTORS] + vector % PANEL_VECTORS * VECTOR_COLUMNS * UNIT_BYTES;
+  return load_weights(w, part % PARTS_PER_ROW, strip);
+}
+
+// Holds the shorter side of the tile in registers and streams the other past it.
+TP_INLINE void multiply_part(size_t rows, size_t vectors, tile_t sums, struct cursor* at,
+                             size_t part, const struct tp_strip* strip) {
+  if (rows < vectors || HOLDS_INPUT) {
+    input_t input[MAX_ROWS];
+    FOR_EACH(m, rows) { input[m] = load_input(at->a[m] + at->a_offset, part); }
+    FOR_EACH(v, vectors) {
+      const weights_t weights = weights_at(at, v, part, strip);
+      FOR_EACH(m, rows) { sums[m][v] = multiply_add(sums[m][v], weights, input[m], part); }
+    }
+  } else {
+    weights_t weights[MAX_VECTORS];
+    FOR_EACH(v, vectors) { weights[v] = weights_at(at, v, part, strip); }
+    FOR_EACH(m, rows) {
+      const input_t input = load_input(at->a[m] + at->a_offset, part);
+      FOR_EACH(v, vectors) { sums[m][v] = multiply_add(sums[m][v], weights[v], input, part); }
+    }
+  }
+  FOR_EACH(p, panels_of(vectors)) {
+    if ((part + 1) % PARTS_PER_ROW == 0) {
+      at->w[p] += at->w_stride;
+    } else if ((rows + 2) * vectors + 3 > SIMD_REGISTERS) {
+      FORGET(at->w[p]);
+    }
+  }
+}
+
+TP_INLINE void multiply(size_t rows, size_t vectors, tile_t sums, struct cursor* at, size_t k,
+                        const struct tp_strip* strip) {
+  const size_t loop_bytes = LOOP_K * tp_type_bytes(INPUT_TYPE);
+  const size_t end = at->a_offset + k / LOOP_K * loop_bytes;
+  // Two tiles between them can fetch all of the next strip.
+  const size_t prefetches =
+      tp_divide_up(LOOP_K / ROW_K * vectors * VECTOR_COLUMNS * UNIT_BYTES, 2 * TP_CACHE_LINE);
+  TP_NO_UNROLL
+  for (; at->a_offset != end; at->a_offset += loop_bytes) {
+    FOR_EACH(part, LOOP_K / PART_K) { multiply_part(rows, vectors, sums, at, part, strip); }
+    if (vectors == PANEL_VECTORS && PREFETCHES) {
+      FOR_EACH(line, prefetches) {
+        __builtin_prefetch((const void*)(at->prefetch + line * TP_CACHE_LINE), 0,
+                           2);  // NOLINT(performance-no-int-to-ptr)
+      }
+      at->prefetch += at->prefetch_step;
+    }
+  }
+  _Static_assert(K_STEP == LOOP_K || (K_STEP == PART_K && LOOP_K == 2 * PART_K),
+                 "at most one part is left over");
+  if (K_STEP != LOOP_K && k % LOOP_K != 0) {
+    multiply_part(rows, vectors, sums, at, 0, strip);
+  }
+}
+
+TP_INLINE void start_sums(size_t rows, size_t vectors, tile_t sums, const struct tp_strip* strip,
+                          size_t row) {
+  if (strip->start == NULL) {
+    FOR_TILE(m, v) { sums[m][v] = (vu32){0}; }
+    return;
+  }
+  const char* start = strip->start + row * strip->start_stride;
+  FOR_EACH(m, rows) {
+    FOR_EACH(v, vectors) { sums[m][v] = v_load(start + v * SIMD_BYTES); }
+    start += strip->start_stride;
+  }
+}
+
+TP_INLINE vf32 block_scales(const struct tp_strip* strip, size_t block, size_t vector) {
+  const char* scales = strip->w_scales + block * strip->w_scales_stride +
+                       vector / PANEL_VECTORS * strip->w_scales_panel_stride +
+                       vector % PANEL_VECTORS * VECTOR_COLUMNS * sizeof(uint16_t);
+  const bool is_f16 = SCALING == tp_weight_scales && strip->w_scales_type == TP_F16;
+  return (vf32)(is_f16 ? v_load_as(TP_F16, scales, LANES) : v_load_as(TP_BF16, scales, LANES));
+}
+
+// The registers hold one block's sums, so the totals wait in memory.
+TP_INLINE void multiply_blocks(size_t rows, size_t narrow_vectors, tile_t sums, struct cursor* at,
+                               const struct tp_strip* strip) {
+  const size_t vectors = narrow_vectors * WIDENING;
+  vu32 memory[MAX_ROWS * MAX_VECTORS];
+  vu32* totals = memory;
+  if (rows * vectors * 2 + 6 > SIMD_REGISTERS) {
+    FORGET(totals);
+  }
+  FOR_TILE(m, v) { totals[m * vectors + v] = sums[m][v]; }
+  for (size_t block = 0, left = strip->k; left != 0; block++) {
+    const size_t k = tp_min(left, strip->block_k);
+    left -= k;
+    FOR_TILE(m, v) { sums[m][v] = (vu32){0}; }
+    if (k < LOOP_K) {
+      __builtin_unreachable();
+    }
+    multiply(rows, narrow_vectors, sums, at, k, strip);
+    FOR_EACH(v, vectors) {
+      const vf32 w_scale =
+          SCALING == tp_unscaled_blocks ? v_splat(1) : block_scales(strip, block, v);
+      FOR_EACH(m, rows) {
+        vf32 scale = w_scale;
+        if (SCALING == tp_weight_and_input_scales) {
+          scale *= (vf32)v_load_splat(at->a[m] + strip->a_scales_offset + block * sizeof(float));
+        }
+        vu32* total = &totals[m * vectors + v];
+        *total =
+            (vu32)v_fma(WIDEN_BLOCK_SUM(sums[m][v / WIDENING], v % WIDENING), scale, (vf32)*total);
+      }
+    }
+  }
+  FOR_TILE(m, v) { sums[m][v] = totals[m * vectors + v]; }
+}
+
+TP_INLINE void run_tiles(size_t rows, size_t vectors, struct tp_strip* strip, size_t first,
+                         size_t end) {
+  for (size_t row = first; row < end; row += rows) {
+    struct cursor at;
+    FOR_EACH(m, rows) { at.a[m] = strip->a + (row + m) * strip->a_stride; }
+    FOR_EACH(p, panels_of(vectors)) { at.w[p] = strip->w + p * strip->w_panel_stride; }
+    at.a_offset = 0;
+    at.w_stride = strip->w_stride;
+    at.prefetch = strip->prefetch;
+    at.prefetch_step = strip->prefetch_step;
+
+    tile_t sums;
+    start_sums(rows, vectors * WIDENING, sums, strip, row);
+    if (SCALING == tp_no_blocks) {
+      multiply(rows, vectors, sums, &at, strip->k, strip);
+    } else {
+      multiply_blocks(rows, vectors, sums, &at, strip);
+    }
+    strip->prefetch = at.prefetch;
+    finish_and_store(rows, vectors * WIDENING, sums, strip, row);
+  }
+}

@@ -1,0 +1,210 @@
+#include "src/operators/check_steps.h"
+
+#include <math.h>
+
+#include "src/base/error.h"
+#include "src/epilogue/epilogue.h"
+#include "src/gemm/job.h"
+#include "src/operators/check_weights.h"
+#include "src/operators/packed_weights.h"
+
+struct list {
+  size_t m;
+  size_t n;
+  const struct tp_step* steps;
+  size_t count;
+  enum tp_type tile_type;
+  size_t products;  // Seen so far.
+};
+
+static const char* step_name(enum tp_step_kind kind) {
+  static const char* const names[] = {
+      "unknown",          "TP_START",      "TP_PRODUCT",     "TP_ADD",        "TP_SUBTRACT",
+      "TP_SUBTRACT_FROM", "TP_MULTIPLY",   "TP_MIN",         "TP_MAX",        "TP_ADD_OUTER",
+      "TP_LEAKY_RELU",    "TP_GELU",       "TP_GELU_TANH",   "TP_SILU",       "TP_SIGMOID",
+      "TP_TANH",          "TP_SHIFT_LEFT", "TP_SHIFT_RIGHT", "TP_REQUANTIZE", "TP_STORE"};
+  _Static_assert(TP_COUNT(names) == TP_STORE + 1, "one name per kind");
+  return names[(size_t)kind < TP_COUNT(names) ? kind : 0];
+}
+
+static enum tp_type sum_type_of(enum tp_type operand) {
+  return operand == TP_F64 ? TP_F64 : tp_type_in(operand, TP_INTEGER_TYPES) ? TP_I32 : TP_F32;
+}
+
+static unsigned operand_types(enum tp_type tile_type) {
+  return tile_type == TP_F32   ? TP_FLOAT_TYPES
+         : tile_type == TP_I32 ? TP_INTEGER_TYPES
+                               : TP_TYPE_BIT(TP_F64);
+}
+
+static enum xnn_status check_product(struct list* list, size_t index) {
+  const struct tp_step* step = &list->steps[index];
+  const struct tp_weights* weights = step->weights;
+  if (++list->products > TP_MAX_PRODUCTS) {
+    return TP_FAIL(unsupported_parameter, "a list holds at most %d products", TP_MAX_PRODUCTS);
+  }
+  const unsigned types = TP_PRODUCT_TYPES & operand_types(list->tile_type);
+  if (weights == NULL) {
+    TP_TRY(tp_check_matrix(&step->x, list->m, step->k,
+                           list->products == 1 ? TP_PRODUCT_TYPES : types, "x"));
+    return tp_check_matrix(&step->y, step->k, list->n, tp_partner_types(step->x.type), "y");
+  }
+  if (weights->layout.n != list->n) {
+    return TP_FAIL(invalid_parameter, "the weights have %zu columns, but n is %zu",
+                   weights->layout.n, list->n);
+  }
+  if (weights->form == tp_dynamic_input) {
+    if (index > 1 || (index == 1 && list->steps[0].kind != TP_START)) {
+      return TP_FAIL(unsupported_parameter,
+                     "only TP_START may come before a product with quantized weights");
+    }
+    return tp_check_matrix(&step->x, list->m, weights->layout.k, TP_FLOAT_TYPES, "x");
+  }
+  TP_TRY(
+      tp_check_matrix(&step->x, list->m, weights->layout.k, TP_TYPE_BIT(weights->input_type), "x"));
+  return tp_check_matrix(&step->x, 0, 0, types, "x");
+}
+
+static enum xnn_status check_whole_number(const struct tp_matrix* operand, double lowest,
+                                          double highest, const char* name) {
+  const double value = operand->value;
+  if (operand->type == TP_CONSTANT &&
+      !(value >= lowest && value <= highest && value == (double)(int64_t)value)) {
+    return TP_FAIL(invalid_parameter, "%s is %g, and must be a whole number from %.0f to %.0f",
+                   name, value, lowest, highest);
+  }
+  return xnn_status_success;
+}
+
+static enum xnn_status check_operand(const struct list* list, const struct tp_matrix* operand,
+                                     const char* name) {
+  TP_TRY(tp_check_matrix(operand, list->m, list->n,
+                         operand_types(list->tile_type) | TP_TYPE_BIT(TP_CONSTANT), name));
+  return list->tile_type == TP_I32 ? check_whole_number(operand, INT32_MIN, INT32_MAX, name)
+                                   : xnn_status_success;
+}
+
+static enum xnn_status check_requantize(const struct list* list, const struct tp_step* step) {
+  TP_TRY(tp_check_matrix(&step->x, list->m, list->n, TP_TYPE_BIT(TP_F32) | TP_TYPE_BIT(TP_CONSTANT),
+                         "x"));
+  if (step->x.type == TP_CONSTANT && !isfinite(step->x.value)) {
+    return TP_FAIL(invalid_parameter, "the scale x is %g", step->x.value);
+  }
+  if ((unsigned)step->rounding > TP_TIES_UP) {
+    return TP_FAIL(invalid_parameter, "rounding %d is not a tp_rounding", (int)step->rounding);
+  }
+  return xnn_status_success;
+}
+
+// Whether some i * row_stride equals some j * column_stride, other than at the origin.
+static bool overlaps_itself(const struct tp_matrix* matrix, size_t rows, size_t columns) {
+  const size_t row_stride = matrix->row_stride, column_stride = matrix->column_stride;
+  if ((rows > 1 && row_stride == 0) || (columns > 1 && column_stride == 0)) {
+    return true;
+  }
+  if (rows == 1 || columns == 1 || row_stride > (columns - 1) * column_stride) {
+    return false;
+  }
+  size_t divisor = row_stride;
+  for (size_t rest = column_stride; rest != 0;) {
+    const size_t next = divisor % rest;
+    divisor = rest;
+    rest = next;
+  }
+  return column_stride / divisor < rows && row_stride / divisor < columns;
+}
+
+static enum xnn_status check_store(const struct list* list, size_t index) {
+  const struct tp_matrix* output = &list->steps[index].x;
+  if (index + 1 != list->count) {
+    return TP_FAIL(invalid_parameter, "the store must be the last step");
+  }
+  TP_TRY(tp_check_matrix(output, list->m, list->n, operand_types(list->tile_type), "x"));
+  if (list->m == 0 || list->n == 0) {
+    return xnn_status_success;
+  }
+  if (overlaps_itself(output, list->m, list->n)) {
+    return TP_FAIL(invalid_parameter,
+                   "strides %zu and %zu put two of the %zu x %zu outputs in one place",
+                   output->row_stride, output->column_stride, list->m, list->n);
+  }
+  for (const struct tp_step* step = list->steps; step != list->steps + index; step++) {
+    if (step->kind == TP_PRODUCT &&
+        (step->weights != NULL
+             ? step->x.data == output->data
+             : step->k != 0 && (step->x.data == output->data || step->y.data == output->data))) {
+      return TP_FAIL(invalid_parameter, "the output is also an operand of the product at step %td",
+                     step - list->steps);
+    }
+  }
+  return xnn_status_success;
+}
+
+static enum xnn_status check_step(struct list* list, size_t index) {
+  const struct tp_step* step = &list->steps[index];
+  const enum tp_step_kind kind = step->kind;
+  if (kind < TP_START || kind > TP_STORE) {
+    return TP_FAIL(invalid_parameter, "kind %d is not a tp_step_kind", (int)kind);
+  }
+  const bool needs_floats = kind == TP_LEAKY_RELU || tp_is_activation(kind);
+  const bool needs_integers = kind >= TP_SHIFT_LEFT && kind <= TP_REQUANTIZE;
+  if (list->tile_type == TP_I32 ? needs_floats : needs_integers) {
+    return TP_FAIL(unsupported_parameter, "it does not apply to %s sums",
+                   tp_type_name(list->tile_type));
+  }
+  if (kind == TP_START && index != 0) {
+    return TP_FAIL(invalid_parameter, "it must be the first step");
+  }
+  switch (kind) {
+    case TP_PRODUCT:
+      return check_product(list, index);
+    case TP_STORE:
+      return check_store(list, index);
+    case TP_REQUANTIZE:
+      return check_requantize(list, step);
+    case TP_SHIFT_LEFT:
+    case TP_SHIFT_RIGHT:
+      TP_TRY(tp_check_matrix(&step->x, 0, 0, TP_TYPE_BIT(TP_CONSTANT), "x"));
+      return check_whole_number(&step->x, 0, 31, "x");
+    case TP_ADD_OUTER:
+      TP_TRY(check_operand(list, &step->x, "x"));
+      return check_operand(list, &step->y, "y");
+    default:
+      return tp_is_activation(kind) ? xnn_status_success : check_operand(list, &step->x, "x");
+  }
+}
+
+static enum xnn_status blame(const struct list* list, size_t index, enum xnn_status status) {
+  if (status != xnn_status_success) {
+    tp_prefix_error("step %zu (%s)", index, step_name(list->steps[index].kind));
+  }
+  return status;
+}
+
+enum xnn_status tp_check_steps(size_t m, size_t n, const struct tp_step* steps, size_t count,
+                               enum tp_type* tile_type) {
+  if (count == 0 || count > TP_MAX_STEPS) {
+    return TP_FAIL(invalid_parameter, "step_count is %zu, and must be from 2 to %d", count,
+                   TP_MAX_STEPS);
+  }
+  TP_TRY(tp_check_pointer(steps, "steps"));
+  struct list list = {m, n, steps, count, TP_NONE, 0};
+  size_t first = 0;
+  while (first < count && steps[first].kind != TP_PRODUCT) {
+    first++;
+  }
+  if (first == count) {
+    return blame(&list, count - 1,
+                 TP_FAIL(invalid_parameter, "the list ends without a TP_PRODUCT"));
+  }
+  // The first product sets the type of the sums, so a fault in it comes before all others.
+  *tile_type = list.tile_type = sum_type_of(steps[first].x.type);
+  TP_TRY(blame(&list, first, check_step(&list, first)));
+  for (size_t index = 0; index < count; index++) {
+    TP_TRY(index == first ? xnn_status_success : blame(&list, index, check_step(&list, index)));
+  }
+  return blame(&list, count - 1,
+               steps[count - 1].kind == TP_STORE
+                   ? xnn_status_success
+                   : TP_FAIL(invalid_parameter, "the last step must be a TP_STORE"));
+}

@@ -1,0 +1,128 @@
+// Dynamic quantization: float rows to int8, with a zero point and a scale for each.
+#include "src/base/error.h"
+#include "src/base/parallel.h"
+#include "src/gemm/costs.h"
+#include "src/operators/operator.h"
+#include "src/packing/converter.h"
+#include "src/packing/input.h"
+#include "src/packing/quantizer.h"
+#include "src/registry/registry.h"
+
+// Rows are measured a group at a time, so that their scalar work overlaps while they stay in L1.
+enum { GROUP_VALUES = 4096, TASKS_PER_THREAD = 4 };
+
+struct convert {
+  struct xnn_operator base;
+  size_t rows;
+  size_t channels;
+  struct tp_matrix input;
+  struct tp_matrix output;
+  float* row_sums;
+  struct xnn_quantization_params* params;
+  size_t threads;
+  size_t task_rows;
+  size_t group_rows;
+};
+
+static void run_task(const void* context, size_t task) {
+  const struct convert* op = context;
+  const size_t end = tp_min(op->rows, (task + 1) * op->task_rows);
+  for (size_t first = task * op->task_rows; first < end; first += op->group_rows) {
+    const size_t rows = tp_min(op->group_rows, end - first);
+    const struct tp_matrix group = tp_submatrix(&op->input, first, 0);
+    tp_choose_row_params(&op->params[first], &group, rows, op->channels);
+    for (size_t row = first; row < first + rows; row++) {
+      void* output = (void*)tp_submatrix(&op->output, row, 0).data;
+      tp_kernels.quantizer->to_qd8(output, TP_I8, tp_submatrix(&op->input, row, 0).data,
+                                   op->input.type, op->channels, op->params[row]);
+      if (op->row_sums != NULL) {
+        op->row_sums[row] = (float)tp_kernels.converter->sum(output, TP_I8, op->channels);
+      }
+    }
+  }
+}
+
+static void run(const struct xnn_operator* base, pthreadpool_t pool) {
+  const struct convert* op = (const struct convert*)base;
+  tp_run_tasks(run_task, op, op->threads > 1 ? tp_divide_up(op->rows, op->task_rows) : 1,
+               op->threads, pool, base->flags);
+}
+
+// Nanoseconds on one thread.
+static float serial_time(const struct convert* op) {
+  return (float)op->rows *
+         (8 + 8 * (float)op->channels / TP_READ(tp_costs.machine[tp_convert_rate]));
+}
+
+static void describe(const struct xnn_operator* base, struct tp_plan_info* info) {
+  const struct convert* op = (const struct convert*)base;
+  *info = (struct tp_plan_info){tp_kernels.quantizer->name,
+                                op->task_rows,
+                                op->channels,
+                                0,
+                                op->threads,
+                                1e-9 * (double)serial_time(op) / (double)op->threads};
+}
+
+static const struct tp_operator_class f16 = {"convert_nc_f16_qd8", run, describe, NULL, NULL};
+static const struct tp_operator_class f32 = {"convert_nc_f32_qd8", run, describe, NULL, NULL};
+
+static enum xnn_status reshape(const struct tp_operator_class* kind, xnn_operator_t base,
+                               size_t rows, size_t channels, struct tp_matrix input,
+                               size_t output_stride, pthreadpool_t pool) {
+  TP_TRY(tp_operator_begin_reshape(base, kind));
+  struct convert* op = (struct convert*)base;
+  op->rows = rows;
+  op->channels = channels;
+  op->input = input;
+  op->output = tp_row_major(TP_I8, NULL, output_stride);
+  TP_TRY(tp_check_channels(channels, input.row_stride, "input"));
+  TP_TRY(tp_check_channels(channels, output_stride, "output"));
+  TP_TRY(tp_check_extent(&op->input, rows, channels, "input"));
+  TP_TRY(tp_check_extent(&op->output, rows, channels, "output"));
+  // A thread must have enough to do to repay waking it, and moving the rows between cores.
+  const float repaid = serial_time(op) / (4 * TP_READ(tp_costs.machine[tp_wake_time]));
+  const size_t available = tp_min(tp_pool_threads(pool), rows);
+  op->threads = tp_max(repaid < (float)available ? (size_t)repaid : available, 1);
+  op->task_rows = op->threads > 1 ? tp_divide_up(rows, op->threads * TASKS_PER_THREAD) : rows;
+  op->group_rows = tp_divide_up(GROUP_VALUES, channels);
+  base->state = tp_state_reshaped;
+  return xnn_status_success;
+}
+
+static enum xnn_status setup(const struct tp_operator_class* kind, xnn_operator_t base,
+                             const void* input, int8_t* output, float* row_sums,
+                             struct xnn_quantization_params* params) {
+  TP_TRY(tp_operator_begin_setup(base, kind));
+  struct convert* op = (struct convert*)base;
+  if (op->rows != 0) {
+    TP_TRY(tp_check_pointer(input, "input"));
+    TP_TRY(tp_check_pointer(output, "output"));
+    TP_TRY(tp_check_pointer(params, "quantization_params"));
+  }
+  op->input.data = input;
+  op->output.data = output;
+  op->row_sums = row_sums;
+  op->params = params;
+  base->state = tp_state_ready;
+  return xnn_status_success;
+}
+
+#define CONVERT_CALLS(name, type, element_t)                                                   \
+  enum xnn_status xnn_create_convert_nc_##name##_qd8(uint32_t flags, xnn_operator_t* op_out) { \
+    return tp_operator_create(&(name), sizeof(struct convert), flags, op_out);                 \
+  }                                                                                            \
+  enum xnn_status xnn_reshape_convert_nc_##name##_qd8(                                         \
+      xnn_operator_t op, size_t batch_size, size_t channels, size_t input_stride,              \
+      size_t output_stride, pthreadpool_t threadpool) {                                        \
+    return reshape(&(name), op, batch_size, channels, tp_row_major(type, NULL, input_stride),  \
+                   output_stride, threadpool);                                                 \
+  }                                                                                            \
+  enum xnn_status xnn_setup_convert_nc_##name##_qd8(                                           \
+      xnn_operator_t op, const element_t* input, int8_t* output, float* row_sum,               \
+      struct xnn_quantization_params* quantization_params) {                                   \
+    return setup(&(name), op, input, output, row_sum, quantization_params);                    \
+  }
+
+CONVERT_CALLS(f16, TP_F16, void)
+CONVERT_CALLS(f32, TP_F32, float)

@@ -1,0 +1,149 @@
+// tp_gemm(): turns a list of steps into a job, leaving to the kernels whatever they can do in
+// registers.
+#include <math.h>
+#include <string.h>
+
+#include "src/base/error.h"
+#include "src/base/parallel.h"
+#include "src/gemm/run.h"
+#include "src/operators/check_steps.h"
+#include "src/operators/library.h"
+#include "src/operators/packed_weights.h"
+
+struct call {
+  struct tp_job job;
+  struct tp_plan plan;
+  struct tp_step reordered[TP_MAX_STEPS];  // The job's steps, if they are not the caller's.
+};
+
+static bool is_quantized(const struct tp_step* step) {
+  return step->kind == TP_PRODUCT && step->weights != NULL &&
+         step->weights->form == tp_dynamic_input;
+}
+
+static bool has_whole_vectors(const struct tp_job* job, const struct tp_matrix* matrix,
+                              const struct tp_family* family) {
+  return matrix->type == job->tile_type && matrix->column_stride == 1 &&
+         (job->n & (family->vector_columns - 1U)) == 0;
+}
+
+static void add_product(struct tp_job* job, const struct tp_step* step,
+                        const struct tp_step* before, uint32_t flags) {
+  struct tp_product* product = &job->products[job->product_count++];
+  *product = (struct tp_product){
+      .a = step->x, .b = step->y, .before = before, .before_count = (size_t)(step - before)};
+  if (step->weights != NULL) {
+    tp_describe_weights(product, step->weights);
+    (void)tp_locate_weights(product, step->weights);  // Only a cache can fail.
+    product->row_terms = is_quantized(step) ? tp_quantized_rows : tp_no_row_terms;
+  } else {
+    const struct tp_family* family = tp_family_for(step->x.type, step->y.type, flags);
+    product->layout =
+        (struct tp_layout){.family = family, .k = step->k, .n = job->n, .block_k = family->block_k};
+  }
+  const struct tp_matrix* start = &before->x;
+  if (product->before_count == 1 && before->kind == TP_START &&
+      (start->type == TP_CONSTANT || start->row_stride == 0 ||
+       has_whole_vectors(job, start, product->layout.family))) {
+    product->start = *start;
+    product->before_count = 0;
+  }
+}
+
+// Consumes a bound that a kernel's clamp treats as the step does.
+static bool take_bound(const struct tp_step** step, enum tp_step_kind kind, float* bound) {
+  const bool fits =
+      (*step)->kind == kind && (*step)->x.type == TP_CONSTANT && !isnan((*step)->x.value);
+  if (fits) {
+    *bound = (float)(*step)++->x.value;
+  }
+  return fits;
+}
+
+static void fuse_store(struct tp_job* job) {
+  struct tp_product* last = &job->products[job->product_count - 1];
+  const struct tp_step* step = job->after;
+  struct tp_finish finish = last->finish;
+  unsigned types = TP_TYPE_BIT(job->tile_type);
+  if (job->tile_type == TP_F32) {
+    finish.min = -INFINITY;
+    finish.max = INFINITY;
+    finish.clamps = take_bound(&step, TP_MAX, &finish.min);
+    finish.clamps |= take_bound(&step, TP_MIN, &finish.max);
+    types = last->layout.family->output_types & TP_FLOAT_TYPES;
+  }
+  if (step->kind == TP_STORE && tp_type_in(job->c.type, types) &&
+      (job->c.column_stride == 1 || job->n == 1)) {
+    last->finish = finish;
+    job->after_count = 0;
+  }
+}
+
+static enum xnn_status prepare(struct call* call, size_t m, size_t n, const struct tp_step* steps,
+                               size_t count, uint32_t flags, pthreadpool_t pool) {
+  struct tp_job* job = &call->job;
+  TP_TRY(tp_check_initialized());
+  TP_TRY(tp_check_steps(m, n, steps, count, &job->tile_type));
+  job->m = m;
+  job->n = n;
+  job->c = steps[count - 1].x;
+  job->product_count = 0;
+  job->batch.count = 1;
+  job->batch.dimensions = 0;
+
+  // A quantized product's sums are integers until it ends, so its start is added afterwards.
+  const float* late_bias = NULL;
+  if (is_quantized(&steps[1])) {
+    if (steps[0].x.row_stride == 0 &&
+        has_whole_vectors(job, &steps[0].x, steps[1].weights->layout.family)) {
+      late_bias = steps++->x.data;
+      count--;
+    } else {
+      memcpy(call->reordered, steps, count * sizeof(*steps));
+      call->reordered[0] = steps[1];
+      call->reordered[1] = tp_apply(TP_ADD, steps[0].x);
+      steps = call->reordered;
+    }
+  }
+
+  job->after = steps;
+  for (const struct tp_step* step = steps; step != steps + count; step++) {
+    if (step->kind == TP_PRODUCT) {
+      add_product(job, step, job->after, flags);
+      job->after = step + 1;
+    }
+  }
+  if (late_bias != NULL) {
+    job->products[0].finish.bias = late_bias;
+  }
+  job->after_count = (size_t)(steps + count - job->after);
+  fuse_store(job);
+  tp_plan(job, tp_pool_threads(pool), &call->plan);
+  return xnn_status_success;
+}
+
+enum xnn_status tp_gemm(size_t m, size_t n, const struct tp_step* steps, size_t step_count,
+                        uint32_t flags, pthreadpool_t threadpool) {
+  struct call call;
+  TP_TRY(prepare(&call, m, n, steps, step_count, flags, threadpool));
+  tp_run_job(&call.job, &call.plan, threadpool, flags);
+  return xnn_status_success;
+}
+
+enum xnn_status tp_gemm_check(size_t m, size_t n, const struct tp_step* steps, size_t step_count,
+                              uint32_t flags) {
+  (void)flags;
+  enum tp_type tile_type;
+  TP_TRY(tp_check_initialized());
+  return tp_check_steps(m, n, steps, step_count, &tile_type);
+}
+
+enum xnn_status tp_gemm_plan(size_t m, size_t n, const struct tp_step* steps, size_t step_count,
+                             uint32_t flags, pthreadpool_t threadpool,
+                             struct tp_plan_info* info_out) {
+  struct call call;
+  TP_TRY(tp_check_pointer(info_out, "info_out"));
+  TP_TRY(prepare(&call, m, n, steps, step_count, flags, threadpool));
+  tp_describe_plan(&call.job, &call.plan, info_out);
+  return xnn_status_success;
+}

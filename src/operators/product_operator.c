@@ -1,0 +1,98 @@
+#include "src/operators/product_operator.h"
+
+#include <fp16.h>
+#include <math.h>
+
+#include "src/base/error.h"
+#include "src/base/memory.h"
+#include "src/base/parallel.h"
+#include "src/gemm/run.h"
+#include "src/operators/check_weights.h"
+
+void tp_run_product_operator(const struct xnn_operator* op, pthreadpool_t pool) {
+  const struct tp_product_operator* product = (const struct tp_product_operator*)op;
+  tp_run_job(&product->job, &product->plan, pool, op->flags);
+}
+
+void tp_describe_product_operator(const struct xnn_operator* op, struct tp_plan_info* info) {
+  const struct tp_product_operator* product = (const struct tp_product_operator*)op;
+  tp_describe_plan(&product->job, &product->plan, info);
+}
+
+void tp_release_product_operator(struct xnn_operator* op) {
+  tp_free(tp_as_product(op)->weights.data);
+}
+
+static float rounded_to(enum tp_type type, float bound) {
+  return type == TP_F16 ? fp16_ieee_to_fp32_value(fp16_ieee_from_fp32_value(bound)) : bound;
+}
+
+enum xnn_status tp_create_product_operator(const struct tp_operator_class* kind,
+                                           const struct tp_product_settings* settings,
+                                           xnn_operator_t* op_out) {
+  TP_TRY(tp_check_pointer(op_out, "op_out"));
+  TP_TRY(tp_check_bounds(settings->min, settings->max));
+  xnn_operator_t base;
+  TP_TRY(tp_operator_create(kind, sizeof(struct tp_product_operator), settings->flags, &base));
+
+  struct tp_product_operator* op = tp_as_product(base);
+  struct tp_product* product = &op->job.products[0];
+  if (settings->weights != NULL) {
+    const enum xnn_status status =
+        tp_store_weights(&op->weights, settings->weights, settings->cache);
+    if (status != xnn_status_success) {
+      tp_free(op);
+      return status;
+    }
+    tp_describe_weights(product, &op->weights);
+    op->groups = settings->weights->groups;
+  } else {
+    product->layout.family =
+        tp_family_for(settings->input_type, settings->input_type, settings->flags);
+    product->layout.block_k = product->layout.family->block_k;
+  }
+  product->a = tp_row_major(settings->input_type, NULL, 0);
+  product->finish.min = rounded_to(settings->output_type, settings->min);
+  product->finish.max = rounded_to(settings->output_type, settings->max);
+  product->finish.clamps = product->finish.min != -INFINITY || product->finish.max != INFINITY;
+  op->job.n = product->layout.n;
+  op->job.c = tp_row_major(settings->output_type, NULL, 0);
+  op->job.tile_type = product->layout.family->sum_type;
+  op->job.product_count = 1;
+  op->job.batch.count = 1;
+  *op_out = base;
+  return xnn_status_success;
+}
+
+enum xnn_status tp_plan_product_operator(struct tp_product_operator* op, pthreadpool_t pool) {
+  const struct tp_job* job = &op->job;
+  const struct tp_product* product = &job->products[0];
+  const size_t rows = job->batch.count == 1 ? job->m : tp_size_product(job->batch.count, job->m);
+  TP_TRY(tp_check_extent(&product->a, rows, product->layout.k, "input"));
+  TP_TRY(tp_check_extent(&job->c, rows, job->n, "output"));
+  if (!product->is_packed) {
+    TP_TRY(tp_check_extent(&product->b, product->layout.k, job->n, "kernel"));
+  }
+  tp_plan(job, tp_pool_threads(pool), &op->plan);
+  op->base.state = tp_state_reshaped;
+  return xnn_status_success;
+}
+
+enum xnn_status tp_bind_product_operator(struct tp_product_operator* op, const void* input,
+                                         const void* weights, void* output) {
+  struct tp_product* product = &op->job.products[0];
+  if (product->is_packed) {
+    TP_TRY(tp_locate_weights(product, &op->weights));
+  } else {
+    product->b.data = weights;
+  }
+  if (op->job.m != 0 && op->job.batch.count != 0) {
+    TP_TRY(tp_check_pointer(input, "input"));
+    TP_TRY(tp_check_pointer(product->b.data, "kernel"));
+    TP_TRY(tp_check_pointer(output, "output"));
+  }
+  product->a.data = input;
+  op->job.c.data = output;
+  op->base.state = tp_state_ready;
+  return xnn_status_success;
+}

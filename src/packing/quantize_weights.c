@@ -1,0 +1,108 @@
+#include "src/packing/quantize_weights.h"
+
+#include <string.h>
+
+#include "src/base/error.h"
+#include "src/base/float_mode.h"
+#include "src/base/scratch.h"
+#include "src/packing/copy.h"
+#include "src/packing/quantizer.h"
+#include "src/packing/weights.h"
+#include "src/registry/registry.h"
+
+// Columns are brought into scratch a few at a time, as f32 rows, with room for one row of int8
+// after them.
+enum { MAX_COLUMNS = 16, ROW_BYTES = TP_SCRATCH_BYTES - TP_MAX_QUANTIZED_K * 2 };
+
+struct job {
+  enum tp_quantization format;
+  size_t k;
+  size_t block_k;
+  uint8_t* values;
+  void* scales;
+  int8_t* levels;
+};
+
+static struct tp_range range_of(const float* values, size_t count) {
+  struct tp_range range = {0, 0, true};
+  tp_kernels.quantizer->widen_range(&range, values, TP_F32, count);
+  return range;
+}
+
+static enum xnn_status check_column(const struct job* job, size_t column, const float* weights) {
+  if (range_of(weights, job->k).is_finite) {
+    return xnn_status_success;
+  }
+  size_t row = 0;
+  while (isfinite(weights[row])) {
+    row++;
+  }
+  return TP_FAIL(invalid_parameter, "b is %g at row %zu, column %zu, and must be finite",
+                 (double)weights[row], row, column);
+}
+
+// The least scale that clips nothing. 4 bits are too few to waste the level -8.
+static float scale_for(enum tp_quantization format, struct tp_range range) {
+  const float above = range.highest / (format == TP_QC8W ? 127.0F : 7.0F);
+  const float below = range.lowest / (format == TP_QC8W ? -127.0F : -8.0F);
+  const float scale = fabsf(above > below ? above : below);
+  return format == TP_QB4W ? tp_round_up_to_bf16(scale) : scale;
+}
+
+static enum xnn_status quantize_column(const struct job* job, size_t column, const float* weights) {
+  int8_t* levels = job->format == TP_QC8W ? (int8_t*)job->values + column * job->k : job->levels;
+  for (size_t i = 0, index = column * (job->k / job->block_k); i < job->k;
+       i += job->block_k, index++) {
+    const float scale = scale_for(job->format, range_of(weights + i, job->block_k));
+    tp_kernels.quantizer->to_qd8(levels + i, TP_I8, weights + i, TP_F32, job->block_k,
+                                 (struct xnn_quantization_params){0, scale > 0 ? scale : INFINITY});
+    const size_t size = job->format == TP_QB4W ? sizeof(uint16_t) : sizeof(float);
+    memcpy((char*)job->scales + index * size, (const char*)&scale + sizeof(scale) - size, size);
+  }
+  if (job->format != TP_QC8W) {
+    const size_t bytes = (job->k + 1) / 2;
+    levels[job->k] = 0;
+    for (size_t i = 0; i < bytes; i++) {
+      job->values[column * bytes + i] =
+          (uint8_t)((levels[2 * i] + 8) | (levels[2 * i + 1] + 8) << 4);
+    }
+  }
+  return xnn_status_success;
+}
+
+typedef enum xnn_status (*column_fn)(const struct job* job, size_t column, const float* weights);
+
+static enum xnn_status for_each_column(column_fn visit, const struct job* job,
+                                       const struct tp_matrix* b, size_t n, float* rows) {
+  const struct tp_matrix columns = tp_transposed(b);
+  const size_t stride = tp_align(job->k, 16) | 16;
+  const size_t group = tp_min(MAX_COLUMNS, ROW_BYTES / sizeof(float) / stride);
+  for (size_t first = 0; first < n; first += group) {
+    const struct tp_matrix part = tp_submatrix(&columns, first, 0);
+    const size_t count = tp_min(group, n - first);
+    tp_gather(rows, stride * sizeof(float), TP_F32, &part, count, job->k);
+    for (size_t i = 0; i < count; i++) {
+      TP_TRY(visit(job, first + i, rows + i * stride));
+    }
+  }
+  return xnn_status_success;
+}
+
+enum xnn_status tp_quantize_columns(enum tp_quantization format, size_t k, size_t n, size_t block_k,
+                                    const struct tp_matrix* b, void* values, void* scales) {
+  if (k > TP_MAX_QUANTIZED_K) {
+    return TP_FAIL(unsupported_parameter,
+                   "k %zu is over the limit of %d, past which 32-bit sums could wrap", k,
+                   TP_MAX_QUANTIZED_K);
+  }
+  float* scratch = tp_scratch_acquire();
+  const tp_float_mode caller = tp_enter_kernel_float_mode();
+  const struct job job = {format, k, block_k, values, scales, (int8_t*)scratch + ROW_BYTES};
+  enum xnn_status status = for_each_column(check_column, &job, b, n, scratch);
+  if (status == xnn_status_success) {
+    status = for_each_column(quantize_column, &job, b, n, scratch);
+  }
+  tp_write_float_mode(caller);
+  tp_scratch_release(scratch);
+  return status;
+}

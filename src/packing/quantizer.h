@@ -1,0 +1,54 @@
+// Vector loops that quantize one contiguous row of f16, bf16 or f32.
+#pragma once
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "src/base/matrix.h"
+
+// Values of k that share a scale on the int16 path.
+enum { TP_I16_BLOCK = 128 };
+
+struct tp_range {
+  float lowest;
+  float highest;
+  bool is_finite;
+};
+
+// For a finite, non-negative value.
+static inline float tp_round_up_to_bf16(float value) {
+  uint32_t bits;
+  memcpy(&bits, &value, sizeof(bits));
+  bits = (bits + 0xFFFFU) & 0xFFFF0000U;
+  memcpy(&value, &bits, sizeof(bits));
+  return value;
+}
+
+// The qd8 parameters for a range that includes zero. The scale is NaN if the range is not finite.
+static inline struct xnn_quantization_params tp_qd8_params(struct tp_range range) {
+  // In f64 the span cannot overflow.
+  const double span = (double)range.highest - (double)range.lowest;
+  if (!range.is_finite || span == 0) {
+    return (struct xnn_quantization_params){INT8_MAX, range.is_finite ? 1.0F : NAN};
+  }
+  // A smaller scale would be flushed to zero.
+  const float step = (float)(span * (1.0 / 255));
+  const float scale = step > FLT_MIN ? step : FLT_MIN;
+  return (struct xnn_quantization_params){INT8_MIN + (int32_t)(0.5F - range.lowest / scale), scale};
+}
+
+struct tp_row_quantizer {
+  const char* name;
+
+  void (*widen_range)(struct tp_range* range, const void* row, enum tp_type type, size_t count);
+
+  // Stores the row as TP_I8, as TP_I16, or as TP_U8 with 128 added.
+  void (*to_qd8)(void* to, enum tp_type to_type, const void* row, enum tp_type type, size_t count,
+                 struct xnn_quantization_params params);
+
+  // Stores the row as int16, with a scale per block that is exact in bf16, or NaN if a
+  // value is not finite. The dot product of any two blocks fits in 32 bits.
+  void (*to_i16_blocks)(int16_t* to, float* scales, const void* row, enum tp_type type,
+                        size_t count);
+};

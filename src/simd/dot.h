@@ -1,0 +1,70 @@
+// Exact integer dot products: each 32-bit lane gains the sum of DOT_K products.
+//
+//   v_dot_weights(p)         DOT_K int8 weights for each lane
+//   v_dot_nibbles(p, high)   the same from the low or high nibbles, times 16
+//   v_dot_i8(sums, w, a)     `a` repeats 32 bits of DOT_INPUT_TYPE
+//   v_dot_i16(sums, w, a)    pairs of int16 (x86 only)
+#pragma once
+
+#include "src/simd/simd.h"
+
+#if defined(__AVX512VNNI__)
+
+#define DOT_K 4
+#define DOT_INPUT_TYPE TP_U8
+
+TP_INLINE vu32 v_dot_weights(const char* p) { return v_load(p); }
+
+TP_INLINE vu32 v_dot_nibbles(const char* p, bool high) {
+  return (high ? v_load(p) : v_load(p) << 4) & 0xF0F0F0F0U;
+}
+
+// The intrinsics make gcc copy the sums between registers.
+TP_INLINE vu32 v_dot_i8(vu32 sums, vu32 w, vu32 a) {
+  __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(w));
+  return sums;
+}
+
+TP_INLINE vu32 v_dot_i16(vu32 sums, vu32 w, vu32 a) {
+  __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(w));
+  return sums;
+}
+
+#else
+
+// vpmaddubsw saturates on full-range int8, so both operands are widened to 16 bits.
+#define DOT_K 2
+#define DOT_INPUT_TYPE TP_I16
+
+typedef int16_t vi16 __attribute__((vector_size(SIMD_BYTES)));
+
+TP_INLINE vu32 v_dot_weights(const char* p) {
+  return v_widen_i8_to_i16(v_load_bytes(p, SIMD_BYTES / 2));
+}
+
+TP_INLINE vu32 v_dot_nibbles(const char* p, bool high) {
+  typedef uint16_t vu16_lanes __attribute__((vector_size(SIMD_BYTES)));
+  const vu32 words = v_dot_weights(p);
+  return high ? words & 0xFFF0FFF0U : (vu32)((vi16)((vu16_lanes)words << 12) >> 8);
+}
+
+#if defined(__AVX512BW__)
+TP_INLINE vu32 v_dot_i16(vu32 sums, vu32 w, vu32 a) {
+  return v_pinned(sums + (vu32)_mm512_madd_epi16((__m512i)w, (__m512i)a));
+}
+#elif defined(__AVX2__)
+TP_INLINE vu32 v_dot_i16(vu32 sums, vu32 w, vu32 a) {
+  return v_pinned(sums + (vu32)_mm256_madd_epi16((__m256i)w, (__m256i)a));
+}
+#endif
+
+TP_INLINE vu32 v_dot_i8(vu32 sums, vu32 w, vu32 a) {
+#ifdef __AVX2__
+  return v_dot_i16(sums, w, a);
+#else
+  const vu32 products = (vu32)((vi16)w * (vi16)a);
+  return v_pinned(sums + (vu32)((vi32)(products << 16) >> 16) + (vu32)((vi32)products >> 16));
+#endif
+}
+
+#endif
