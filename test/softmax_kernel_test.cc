@@ -35,6 +35,7 @@ struct Block {
     block.growth = random.OneIn(3) ? 1 : 0;
     block.output_channels = Count(block.rows - 1);
     stride = block.output_channels + random.Size(0, 1);
+    block.dense = stride == channels;
     const size_t size = Extent(block.rows, block.output_channels, stride);
     input = Array(type, size).FillUniform(random, -8, type == TP_U8 ? 255 : 8);
     output = Array(type, size).Fill(7);
@@ -57,7 +58,7 @@ struct Block {
 // Every remainder of a main loop's step, and lengths around the first compensated sum.
 std::vector<size_t> Lengths() {
   std::vector<size_t> lengths = {128, 129, 577};
-  for (size_t n = 1; n <= 81; n += Light() ? 20 : 1) lengths.push_back(n);
+  for (size_t n = 1; n <= 81; n += Light() ? n + 1 : 1) lengths.push_back(n);
   return lengths;
 }
 

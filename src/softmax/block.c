@@ -186,6 +186,9 @@ void tp_softmax_rows(const struct tp_softmax_job* job, size_t row, size_t rows, 
   const size_t staged_stride = scratch != NULL
                                    ? tp_align(channels + (rows - 1) * growth, TP_MIN_STAGED)
                                    : job->problem->output_stride;
+  const struct tp_softmax_problem* problem = job->problem;
+  const bool dense = problem->input_stride == channels && problem->output_stride == channels &&
+                     (problem->mask.type == TP_NONE || problem->mask.row_stride == channels);
   float sums[TP_BLOCK_ROWS];
   char* earlier = NULL;  // The output of the block before, if that is left for the next to write.
   bool all_out = false;
@@ -193,6 +196,7 @@ void tp_softmax_rows(const struct tp_softmax_job* job, size_t row, size_t rows, 
     struct tp_softmax_block block = block_of(job, row, 0, channels, staged);
     block.rows = tp_min(rows, job->block_rows);
     block.growth = growth;
+    block.dense = dense;
     block.staged_stride = staged_stride * sizeof(float);
     rows -= block.rows;
     if (job->logarithmic) {

@@ -7,9 +7,9 @@
 #include "src/base/matrix.h"
 
 enum {
-  TP_BLOCK_ROWS = 64,          // The most rows that a pass takes.
-  TP_MIN_STAGED = 16,          // A staged row has room for this many floats, however short it is.
-  TP_SOFTMAX_LIFT = 24,        // The exp pass multiplies by 2 to this power.
+  TP_BLOCK_ROWS = 64,         // The most rows that a pass takes.
+  TP_MIN_STAGED = 16,         // A staged row has room for this many floats, however short it is.
+  TP_SOFTMAX_LIFT = 24,       // The exp pass multiplies by 2 to this power.
   TP_SOFTMAX_MAX_POWER = 256  // The largest magnitude of exp_staged's power.
 };
 
@@ -34,6 +34,7 @@ struct tp_softmax_block {
   char* output;
   size_t output_stride;
   size_t output_channels;  // Causal rows have more of these than logits.
+  bool dense;  // In input, mask and output, each row starts where the last one's logits end.
 };
 
 // The passes that read one type of input with one type of mask.

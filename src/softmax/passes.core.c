@@ -191,7 +191,7 @@ TP_INLINE vf32 exp_row(struct row row, struct tail tail, float power, bool keep,
 // Rows of one vector are mostly bookkeeping, so they get a loop that does it once.
 TP_INLINE void exp_tiny_rows(struct row row, struct tp_softmax_block block, const float* sums,
                              char* earlier, vf32* lanes) {
-  const struct tail tail = {0, 0, block.channels};
+  const struct tail tail = {0, 0, block.channels, false};
   if (earlier == NULL) {
     __builtin_unreachable();
   }
@@ -212,8 +212,8 @@ TP_INLINE bool exp_pass(enum tp_type type, enum tp_logit_form form,
     return find_sums(lanes, block->rows, sums);
   }
   for (size_t index = 0;; next_row(&row, block)) {
-    lanes[index] = exp_row(row, tail_of(row.count), 0.0F, true, writes ? earlier : NULL,
-                           division_by(type, writes ? sums[index] : 1.0F));
+    lanes[index] = exp_row(row, tail_in_block(block, index, row.count), 0.0F, true,
+                           writes ? earlier : NULL, division_by(type, writes ? sums[index] : 1.0F));
     if (writes) {
       if (block->growth != 0) {
         const size_t visible = row.count - block->rows;
@@ -249,7 +249,7 @@ TP_INLINE void max_pass(enum tp_type type, enum tp_logit_form form,
   vf32 lanes[TP_BLOCK_ROWS];
   struct row row = first_row(type, form, block);
   for (size_t index = 0;; next_row(&row, block)) {
-    const struct tail tail = tail_of(row.count);
+    const struct tail tail = tail_in_block(block, index, row.count);
     const vf32 last = tail_logits(row, tail);
     // Two maxima take turns, so that neither waits for its own last step.
     vf32 largest = only_tail(tail, last, -INFINITY), other = largest;
@@ -309,7 +309,7 @@ TP_INLINE void write_pass(enum tp_type type, bool logarithmic, struct tp_softmax
     const struct finish finish = logarithmic
                                      ? (struct finish){SUBTRACT, firsts[index], seconds[index]}
                                      : division_by(type, firsts[index]);
-    const struct tail tail = tail_of(block.channels + index * block.growth);
+    const struct tail tail = tail_in_block(&block, index, block.channels + index * block.growth);
     const vf32 last = load_tail(TP_F32, from, staged_tail(tail));
     size_t at = 0;
     // Slower conversions gain nothing from unrolling.
@@ -335,6 +335,7 @@ static bool exp_f32_plain(const struct tp_softmax_block* block, float* sums, cha
 TP_NOINLINE bool stage_then_exp(max_fn stage, const struct tp_softmax_block* block, float* sums) {
   stage(block, sums);
   struct tp_softmax_block staged = *block;
+  // Staged rows have room for a whole vector, so `dense` stays safe.
   staged.input = block->staged;
   staged.input_stride = block->staged_stride;
   return exp_f32_plain(&staged, sums, NULL);

@@ -21,12 +21,24 @@ struct tail {
   size_t start;  // Of the elements; the whole vectors end here.
   size_t at;     // Of the vector.
   size_t lanes;  // How many of them are inside the row.
+  bool whole;    // All of the vector may be read and written.
 };
 
 TP_INLINE struct tail tail_of(size_t count) {
   const size_t start = tp_round_down(count - 1, LANES);
-  return !SIMD_HAS_MASKS && count >= LANES ? (struct tail){start, count - LANES, LANES}
-                                           : (struct tail){start, start, count - start};
+  return !SIMD_HAS_MASKS && count >= LANES ? (struct tail){start, count - LANES, LANES, true}
+                                           : (struct tail){start, start, count - start, false};
+}
+
+// Partial access is slow without masks, so a row shorter than a vector runs over into the rest of a
+// dense block. Rows are written in order, which repairs what it overwrites.
+TP_INLINE struct tail tail_in_block(const struct tp_softmax_block* block, size_t index,
+                                    size_t count) {
+  struct tail tail = tail_of(count);
+  if (!SIMD_HAS_MASKS && !tail.whole) {
+    tail.whole = block->dense && (block->rows - index) * count >= LANES;
+  }
+  return tail;
 }
 
 // `v` in the lanes that hold the tail's own elements, and `other` elsewhere.
@@ -39,12 +51,11 @@ TP_INLINE vf32 only_tail(struct tail tail, vf32 v, float other) {
 }
 
 TP_INLINE vf32 load_tail(enum tp_type type, const void* row, struct tail tail) {
-  return !SIMD_HAS_MASKS && tail.lanes == LANES ? load(type, row, tail.at, LANES)
-                                                : load(type, row, tail.at, tail.lanes);
+  return tail.whole ? load(type, row, tail.at, LANES) : load(type, row, tail.at, tail.lanes);
 }
 
 TP_INLINE void store_tail(enum tp_type type, void* row, struct tail tail, vf32 v) {
-  if (!SIMD_HAS_MASKS && tail.lanes == LANES) {
+  if (tail.whole) {
     store(type, row, tail.at, v, LANES);
   } else {
     store(type, row, tail.at, v, tail.lanes);
@@ -53,7 +64,7 @@ TP_INLINE void store_tail(enum tp_type type, void* row, struct tail tail, vf32 v
 
 // A staged row has room for a whole vector.
 TP_INLINE struct tail staged_tail(struct tail tail) {
-  tail.lanes = SIMD_HAS_MASKS ? tail.lanes : LANES;
+  tail.whole = !SIMD_HAS_MASKS;
   return tail;
 }
 
@@ -106,5 +117,5 @@ TP_INLINE vf32 tail_logits(struct row row, struct tail tail) {
 }
 
 TP_INLINE vf32 logits_at(struct row row, size_t at) {
-  return tail_logits(row, (struct tail){at, at, LANES});
+  return tail_logits(row, (struct tail){at, at, LANES, true});
 }
