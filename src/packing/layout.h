@@ -73,8 +73,8 @@ TP_INLINE void tp_aim_at_packed(struct tp_strip* strip, const struct tp_layout* 
 // Fills in the arrays of `finish`.
 static inline void tp_open_finish(struct tp_finish* finish, const struct tp_layout* layout,
                                   const char* group) {
-  finish->offset = tp_array_at(group, layout->offset);
+  finish->offset = (const int32_t*)tp_array_at(group, layout->offset);
   finish->correction = tp_array_at(group, layout->correction);
-  finish->scale = tp_array_at(group, layout->scale);
-  finish->bias = tp_array_at(group, layout->bias);
+  finish->scale = (const float*)tp_array_at(group, layout->scale);
+  finish->bias = (const float*)tp_array_at(group, layout->bias);
 }

@@ -13,17 +13,19 @@ struct tp_panels {
   size_t unit_bytes;
   size_t panel_columns;
   size_t columns;       // Padded to whole vectors.
-  size_t column_bytes;  // Padded to the family's k_step.
+  size_t column_bytes;  // Padded to the family's k_step, and to whole units.
 };
 
 static inline struct tp_panels tp_weight_panels(const struct tp_family* family, void* data,
                                                 size_t k, size_t n) {
-  return (struct tp_panels){data,
-                            family->weight_type,
-                            family->unit_bytes,
-                            family->panel_columns,
-                            tp_align(n, family->vector_columns),
-                            tp_align(k, family->k_step) * tp_type_bits(family->weight_type) / 8};
+  const size_t bytes = tp_align(k, family->k_step) * tp_type_bits(family->weight_type) / 8;
+  const struct tp_panels panels = {(char*)data,
+                                   family->weight_type,
+                                   family->unit_bytes,
+                                   family->panel_columns,
+                                   tp_align(n, family->vector_columns),
+                                   tp_align(bytes, family->unit_bytes)};
+  return panels;
 }
 
 // The rest of the panel that holds `column`, from the packed row that starts with `k`.
@@ -32,8 +34,9 @@ TP_INLINE struct tp_panel tp_panel_at(const struct tp_panels* panels, size_t k, 
   const size_t width = tp_min(panels->panel_columns, panels->columns - first);
   const size_t offset = first * panels->column_bytes + k * tp_type_bits(panels->type) / 8 * width +
                         (column - first) * panels->unit_bytes;
-  return (struct tp_panel){panels->data + offset, width * panels->unit_bytes, panels->unit_bytes,
-                           width - (column - first)};
+  const struct tp_panel panel = {panels->data + offset, width * panels->unit_bytes,
+                                 panels->unit_bytes, width - (column - first)};
+  return panel;
 }
 
 // Converts floats to the panels' type, and copies integers bit for bit. Padding is zero.

@@ -1,0 +1,232 @@
+// Every registered matrix-multiply kernel against a plain reference. The data is whole numbers
+// and powers of two, so the results must be exact.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <cstring>
+#include <vector>
+
+#include "test/support/array.h"
+#include "test/support/environment.h"
+
+extern "C" {
+#include "src/packing/input.h"
+#include "src/packing/weights.h"
+#include "src/registry/registry.h"
+}
+
+namespace tilepack_test {
+namespace {
+
+constexpr size_t kMaxElements = 1 << 17;
+constexpr double kUntouched = 77;
+
+// Guarded memory, of which each trial uses the end.
+Array Buffer(int which, tp_type type, size_t size) {
+  static Array buffers[8][TP_I32 + 1];
+  Array& buffer = buffers[which][type];
+  if (buffer.data() == nullptr) buffer = Array(type, which == 0 ? 8 * kMaxElements : kMaxElements);
+  return buffer.Tail(size);
+}
+
+bool HasInt8Input(const tp_family& family) { return family.id >= tp_family_i8; }
+
+// One random layer that the family can compute.
+struct Layer {
+  Layer(const tp_family& family, size_t m, size_t n, size_t k, Random& random);
+
+  double Weight(size_t i, size_t column) const;
+  double Expected(size_t row, size_t column) const;
+
+  tp_weights_source source = {};
+  tp_finish finish = {};
+  tp_type output_type;
+  size_t a_stride;
+  Array a, weights, bias, scales;
+  std::vector<xnn_quantization_params> rows;
+};
+
+Layer::Layer(const tp_family& family, size_t m, size_t n, size_t k, Random& random)
+    : output_type(family.sum_type), a_stride(k + random.Size(0, 3)) {
+  source.k = k;
+  source.n = n;
+  source.groups = 1;
+  source.type = family.weight_type == TP_I16 ? TP_F16 : family.weight_type;
+  source.input_type = HasInt8Input(family)          ? TP_I8
+                      : family.input_type == TP_I16 ? TP_F16
+                                                    : family.input_type;
+  if (HasInt8Input(family)) {
+    source.form = family.id == tp_family_i8_b4w ? tp_dynamic_input
+                  : family.id == tp_family_i8
+                      ? random.Pick({tp_plain_input, tp_dynamic_input, tp_static_input})
+                      : random.Pick({tp_dynamic_input, tp_static_input});
+  }
+
+  const bool nibbles = source.type == TP_U4;
+  const int range = HasInt8Input(family) ? 128 : family.id == tp_family_i32 ? 1 << 20 : 2;
+  a = Buffer(1, source.input_type, Extent(m, k, a_stride)).FillIntegers(random, -range, range - 1);
+  weights = nibbles ? Buffer(2, TP_U8, n * ((k + 1) / 2)).FillIntegers(random, 0, 255)
+                    : Buffer(2, source.type, n * k).FillIntegers(random, -range, range - 1);
+  source.values = tp_column_major(source.type, weights.data(), nibbles ? k + k % 2 : k);
+  source.zero_point = !nibbles               ? 0
+                      : HasInt8Input(family) ? random.Pick({0, 8})
+                                             : static_cast<int>(random.Integer(0, 15));
+
+  const bool has_scales =
+      HasInt8Input(family) ? source.form != tp_plain_input : nibbles || source.type == TP_I8;
+  if (has_scales) {
+    source.block_k = family.id != tp_family_i8_b4w ? 0 : k % 64 == 0 ? 64 : 32;
+    const size_t blocks = source.block_k != 0 ? k / source.block_k : 1;
+    scales = Buffer(3, source.block_k != 0 ? random.Pick({TP_BF16, TP_F16}) : TP_F32, n * blocks);
+    for (size_t i = 0; i < scales.size(); i++) scales.Set(i, random.Pick({0x1p-8, 0x1p-9}));
+    source.scales = tp_column_major(scales.type(), scales.data(), blocks);
+    output_type = TP_F32;
+  }
+  if (output_type != TP_F32) return;
+
+  if (!random.OneIn(4)) {
+    bias =
+        Buffer(4, source.form == tp_static_input ? TP_I32 : TP_F32, n).FillIntegers(random, -9, 9);
+    source.bias = tp_per_column(bias.type(), bias.data());
+  }
+  finish.clamps = random.OneIn(2) || source.form == tp_static_input;
+  finish.min = static_cast<float>(random.Integer(-100, -1));
+  finish.max = static_cast<float>(random.Integer(1, 100));
+  if (source.form == tp_static_input) {
+    source.input_zero_point = static_cast<int>(random.Integer(-128, 127));
+    source.input_scale = source.output_scale = 1;
+    finish.output_zero_point = static_cast<int>(random.Integer(-20, 20));
+    output_type = TP_I8;
+  } else if (tp_type_in(TP_F16, family.output_types) && random.OneIn(2)) {
+    output_type = TP_F16;
+  }
+  for (size_t row = 0; source.form == tp_dynamic_input && row < m; row++) {
+    rows.push_back({static_cast<int>(random.Integer(-128, 127)), random.Pick({0.5F, 2.0F})});
+  }
+}
+
+double Layer::Weight(size_t i, size_t column) const {
+  const size_t index = column * source.values.column_stride + i;
+  double weight;
+  if (source.type == TP_U4) {
+    const int nibble = (static_cast<int>(weights[index / 2]) >> (index % 2 * 4)) & 15;
+    const bool is_signed = source.form != tp_plain_input && source.zero_point == 0;
+    weight = is_signed ? (nibble ^ 8) - 8 : nibble - source.zero_point;
+  } else {
+    weight = weights[index];
+  }
+  return source.block_k != 0 ? weight * scales[(column * source.k + i) / source.block_k] : weight;
+}
+
+double Layer::Expected(size_t row, size_t column) const {
+  const double zero_point = rows.empty() ? source.input_zero_point : rows[row].zero_point;
+  const double scale = scales.data() != nullptr && source.block_k == 0 ? scales[column] : 1;
+  const double offset = bias.data() != nullptr ? bias[column] : 0;
+  double sum = 0;
+  for (size_t i = 0; i < source.k; i++)
+    sum += (a[row * a_stride + i] - zero_point) * Weight(i, column);
+  if (output_type == TP_I32) return static_cast<int32_t>(static_cast<int64_t>(sum));
+  sum = rows.empty() ? (sum + offset) * scale : sum * scale * rows[row].scale + offset;
+  if (finish.clamps) sum = std::clamp<double>(sum, finish.min, finish.max);
+  return RoundTo(output_type, sum) + finish.output_zero_point;
+}
+
+testing::AssertionResult Agrees(const tp_family& family, const tp_kernel& kernel, size_t n,
+                                size_t k, Random& random) {
+  const size_t m = kernel.rows * random.Size(1, 2);
+  Layer layer(family, m, n, k, random);
+  const tp_layout layout = tp_lay_out(&layer.source, &family);
+  char* group = Buffer(0, TP_U8, layout.bytes).as<char>();
+  tp_pack(&layer.source, &layout, group);
+  tp_open_finish(&layer.finish, &layout, group);
+  const tp_packed packed = tp_open_packed(&layout, group);
+
+  const size_t c_stride = n + random.Size(0, 3);
+  const Array c = Buffer(5, layer.output_type, Extent(m, n, c_stride)).Fill(kUntouched);
+  tp_strip strip = {};
+  strip.k = tp_align(k, family.k_step);
+  strip.columns = n;
+  strip.start = static_cast<const char*>(tp_array_at(group, layout.start));
+  strip.c = c.as<char>();
+  strip.c_stride = c_stride * SizeOf(c.type());
+  strip.c_type = c.type();
+  strip.finish = &layer.finish;
+  strip.row_terms = layer.rows.empty() ? nullptr : layer.rows.data();
+  tp_aim_at_packed(&strip, &layout, &packed, 0, 0);
+  const tp_matrix a = tp_row_major(layer.a.type(), layer.a.data(), layer.a_stride);
+  if (tp_reads_in_place(&family, &a, k)) {
+    strip.a = layer.a.as<char>();
+    strip.a_stride = layer.a_stride * SizeOf(a.type);
+  } else {
+    tp_stage_input(&strip, Buffer(6, TP_U8, m * tp_staged_stride(&family, k)).as<char>(), &family,
+                   &a, m, k, nullptr);
+  }
+  kernel.run(&strip, 0, m);
+
+  for (size_t i = 0; i < c.size(); i++) {
+    const bool is_gap = i % c_stride >= n;
+    const double expected = is_gap ? kUntouched : layer.Expected(i / c_stride, i % c_stride);
+    // Only the int16 path rounds its operands: by 2^-14 of products that reach 4.
+    const double tolerance = family.weight_type == TP_I16 && !is_gap
+                                 ? 0x1p-12 * static_cast<double>(k) + Ulp(c.type(), expected)
+                                 : 0;
+    if (!Close(c[i], expected, tolerance)) {
+      return testing::AssertionFailure()
+             << kernel.name << " m=" << m << " n=" << n << " k=" << k << " to " << NameOf(c.type())
+             << ": " << c[i] << " instead of " << expected << " at row " << i / c_stride
+             << ", column " << i % c_stride;
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+// Each remainder of n and of k at least once, and one k of several blocks.
+void TestKernel(const tp_family& family, const tp_kernel& kernel, Random& random) {
+  const size_t trials =
+      Light() ? 3 : std::max<size_t>(family.vector_columns, 2 * family.loop_k + 1);
+  for (size_t trial = 0; trial <= trials; trial++) {
+    const size_t n = kernel.columns - trial % family.vector_columns;
+    size_t k = trial == 0 ? 2 * family.block_k + 3 * size_t{family.loop_k}
+               : Light()  ? random.Size(1, 2 * size_t{family.loop_k})
+                          : trial;
+    if (family.id == tp_family_i8_b4w) k = 32 * (1 + trial % (Light() ? 2 : 4));
+    ASSERT_TRUE(Agrees(family, kernel, n, k, random));
+  }
+}
+
+TEST(GemmKernel, EveryRegisteredKernelMatchesTheReference) {
+  Random random(1);
+  for (const tp_kernel_set* set : tp_built_kernels) {
+    for (size_t id = 0; set != nullptr && id < TP_FAMILY_COUNT; id++) {
+      const tp_family* family = set->families[id];
+      for (size_t i = 0; family != nullptr && i < family->kernel_count; i++) {
+        const bool runs = tp_cpu.supports[set->isa];
+        if (runs) TestKernel(*family, family->kernels[i], random);
+        std::printf("kernel %s: %s\n", runs ? "ran" : "skipped", family->kernels[i].name);
+      }
+    }
+  }
+}
+
+// The schedules rely on this to cover any number of rows and columns.
+TEST(GemmKernel, EveryWidthHasAKernelOfOneRow) {
+  for (const tp_kernel_set* set : tp_built_kernels) {
+    for (size_t id = 0; set != nullptr && id < TP_FAMILY_COUNT; id++) {
+      const tp_family* family = set->families[id];
+      if (family == nullptr) continue;
+      unsigned widths = family->panel_columns, single_row_widths = 0;
+      for (size_t i = 0; i < family->kernel_count; i++) {
+        widths |= family->kernels[i].columns;
+        single_row_widths |= family->kernels[i].rows == 1 ? family->kernels[i].columns : 0;
+      }
+      const unsigned steps = widths / family->vector_columns;
+      EXPECT_TRUE(widths == single_row_widths && (steps & (steps + 1)) == 0 && steps < 16)
+          << family->kernels[0].name;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tilepack_test
