@@ -46,7 +46,8 @@ void* Allocate(void* /*context*/, size_t alignment, size_t size) {
       posix_memalign(&base, std::max(2 * alignment, sizeof(void*)), alignment + size) != 0) {
     return nullptr;
   }
-  void* block = std::memset(static_cast<char*>(base) + alignment, 0xFF, size);
+  const int dirt = heap.calls % 3 == 0 ? 0x7F : 0xFF;
+  void* block = std::memset(static_cast<char*>(base) + alignment, dirt, size);
   heap.blocks[block] = {base, size};
   heap.live_bytes += size;
   return block;

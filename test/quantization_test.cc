@@ -1,0 +1,307 @@
+// Convert, tp_quantize_weights, and quantized products straight from float input.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+#include <cstdint>
+
+#include "test/support/checks.h"
+#include "test/support/layer.h"
+#include "test/support/steps.h"
+
+namespace tilepack_test {
+namespace {
+
+// The width of one of the 255 steps that cover a row and zero.
+double StepOf(const tp_matrix& matrix, size_t i, size_t channels) {
+  double low = 0;
+  double high = 0;
+  for (size_t p = 0; p < channels; p++) {
+    low = std::min(low, Element(matrix, i, p));
+    high = std::max(high, Element(matrix, i, p));
+  }
+  return (high - low) / 255;
+}
+
+// Rows of many sizes, some of one sign, with NaN between them.
+Array RandomRows(tp_type type, size_t m, size_t channels, size_t stride, Random& random) {
+  Array input = Array(type, Extent(m, channels, stride)).Fill(kNaN);
+  for (size_t i = 0; i < m; i++) {
+    const double size = std::exp2(random.Uniform(-8, 8));
+    const double low = random.Uniform(-1, 0.5);
+    const double high = random.Uniform(low, 1);
+    for (size_t p = 0; p < channels; p++)
+      input.Set(i * stride + p, size * random.Uniform(low, high));
+  }
+  return input;
+}
+
+void CheckConvert(tp_type type, size_t m, size_t channels, Random& random) {
+  const size_t input_stride = channels + random.Pick<size_t>({0, 3});
+  const size_t output_stride = channels + random.Pick<size_t>({0, 5});
+  SCOPED_TRACE(Text("%s m=%zu channels=%zu", NameOf(type), m, channels));
+  const Array input = RandomRows(type, m, channels, input_stride, random);
+  const Array output = Array(TP_I8, Extent(m, channels, output_stride)).Fill(77);
+  const Array row_sums = random.OneIn(2) ? Array(TP_F32, m) : Array();
+  const Batch batch = {m, output, Array(), Array(TP_I32, 2 * m)};
+  const ConvertCalls calls = {type};
+  Owned<xnn_operator> op;
+  ASSERT_OK(calls.Create(op.out()));
+  ASSERT_OK(
+      calls.Reshape(op.get(), m, channels, input_stride, output_stride, Pool(random.Size(0, 2))));
+  ASSERT_OK(calls.Setup(op.get(), input, batch, row_sums));
+  ASSERT_OK(xnn_run_operator(op.get(), Pool(random.Size(0, 2))));
+  ASSERT_TRUE(GapsAre(output, channels, output_stride, 77));
+
+  const tp_matrix x = tp_row_major(type, input.data(), input_stride);
+  for (size_t i = 0; i < m; i++) {
+    const double step = StepOf(x, i, channels);
+    const auto [zero_point, scale] = batch.row(i);
+    ASSERT_TRUE(zero_point >= -128 && zero_point <= 127 &&
+                (step == 0 || Close(scale, step, 1e-6 * step)))
+        << Text("row %zu has zero point %d and scale %g for %g", i, zero_point, scale, step);
+    double sum = 0;
+    double worst = 0;
+    for (size_t p = 0; p < channels; p++) {
+      const double q = output[i * output_stride + p];
+      worst = std::max(worst, std::fabs(scale * (q - zero_point) - Element(x, i, p)));
+      sum += q;
+    }
+    ASSERT_LE(worst, 0.5001 * step) << "row " << i;
+    ASSERT_TRUE(row_sums.size() == 0 || row_sums[i] == sum) << "row " << i;
+  }
+}
+
+TEST(Convert, RoundsEachValueToTheNearestStep) {
+  Random random(1);
+  for (const tp_type type : {TP_F16, TP_F32}) {
+    for (size_t channels = 1; channels <= 135 && !HasFailure(); channels += Light() ? 11 : 1) {
+      CheckConvert(type, channels % 4 == 0 ? 33 : 1, channels, random);
+    }
+    CheckConvert(type, Trials(70), 4099, random);
+  }
+}
+
+TEST(Convert, GivesUsableParametersForOddRows) {
+  const Array input = Array::Of(TP_F32, {0, -0.0, 0x1p-149, 0, FLT_MIN, -FLT_MIN, FLT_MAX, -FLT_MAX,
+                                         1, kInfinity, kNaN, 1, 1, 2});
+  const Batch batch = {7, Array(TP_I8, 14), Array(), Array(TP_I32, 14)};
+  ASSERT_OK(ConvertCalls{TP_F32}.RunOnce(input, batch));
+  for (size_t i = 0; i < batch.m; i++) {
+    const auto [zero_point, scale] = batch.row(i);
+    SCOPED_TRACE(Text("row %zu has zero point %d and scale %g", i, zero_point, scale));
+    EXPECT_TRUE(zero_point >= -128 && zero_point <= 127);
+    if (i == 4 || i == 5) {
+      EXPECT_FALSE(std::isfinite(scale));
+      continue;
+    }
+    EXPECT_TRUE(std::isfinite(scale) && scale >= FLT_MIN);
+    for (const size_t index : {2 * i, 2 * i + 1}) {
+      EXPECT_NEAR(scale * (batch.input[index] - zero_point), input[index], 0.5001 * scale);
+    }
+  }
+}
+
+TEST(Convert, FollowsTheLifeCycleAndRefusesBadArguments) {
+  for (const tp_type type : {TP_F16, TP_F32}) {
+    const ConvertCalls calls = {type};
+    const Array input(type, 18);
+    const Batch batch = {2, Array(TP_I8, 18), Array(), Array(TP_I32, 4)};
+    CheckLifeCycle({[&](xnn_operator_t* op) { return calls.Create(op); },
+                    [&](xnn_operator_t op) { return calls.Reshape(op, 2, 9, 9, 9); },
+                    [&](xnn_operator_t op) { return calls.Setup(op, input, batch); }});
+    Owned<xnn_operator> owned;
+    ASSERT_OK(calls.Create(owned.out()));
+    xnn_operator_t op = owned.get();
+    ExpectInvalid(calls.Reshape(op, 2, 0, 9, 9), {"channels", "0"});
+    ExpectInvalid(calls.Reshape(op, 2, 9, 8, 9), {"input_stride", "8"});
+    ExpectInvalid(calls.Reshape(op, 2, 9, 9, 7), {"output_stride", "7"});
+    ExpectInvalid(calls.Reshape(op, SIZE_MAX / 4 + 2, 9, 9, 9));
+    ExpectInvalid(ConvertCalls{type == TP_F16 ? TP_F32 : TP_F16}.Reshape(op, 2, 9, 9, 9));
+    ASSERT_OK(calls.Reshape(op, 2, 9, 9, 9));
+    ExpectInvalid(calls.Setup(op, Array(), batch), {"input", "NULL"});
+    ExpectInvalid(calls.Setup(op, input, {2, Array(), Array(), batch.parameters}),
+                  {"output", "NULL"});
+    ExpectInvalid(calls.Setup(op, input, {2, batch.input, Array(), Array()}),
+                  {"quantization_params", "NULL"});
+    ASSERT_OK(calls.Reshape(op, 0, 9, 9, 9));
+    ASSERT_OK(calls.Setup(op, Array(), Batch()));
+    ASSERT_OK(xnn_run_operator(op, nullptr));
+  }
+}
+
+constexpr tp_quantization kFormats[] = {TP_QC8W, TP_QC4W, TP_QB4W};
+
+// The qd8 layer that takes weights of `format`.
+Layer QuantizedLayer(tp_quantization format, size_t k, size_t n) {
+  constexpr const char* kNames[] = {"qd8_f32_qc8w", "qd8_f32_qc4w", "qd8_f32_qb4w"};
+  const Variant& variant = FindVariant(kNames[format]);
+  Layer layer(variant, variant.ValidK(k), n);
+  layer.kernel_zero_point = variant.nibbles() ? 8 : 0;
+  layer.block_size = layer.k % 64 == 0 ? 64 : 32;
+  layer.scales = layer.scales.Tail(layer.ScaleCount());
+  return layer;
+}
+
+xnn_status Quantize(tp_quantization format, const tp_matrix& b, const Layer& layer) {
+  return tp_quantize_weights(format, layer.k, layer.n, layer.block_size, b, layer.kernel.data(),
+                             layer.scales.data());
+}
+
+xnn_status Pack(tp_quantization format, const Layer& layer, tp_weights** weights) {
+  return tp_pack_quantized_weights(format, layer.k, layer.n, layer.block_size, layer.kernel.data(),
+                                   layer.scales.data(), weights);
+}
+
+double Dequantized(const Layer& layer, size_t p, size_t j) {
+  const size_t groups = layer.ScaleCount() / layer.n;
+  return layer.Weight(p, j) * layer.scales[j * groups + p / (layer.k / groups)];
+}
+
+// The rounding error of every group is at most that of the plainest symmetric grid.
+void CheckQuantizedWeights(const Layer& layer, const tp_matrix& b) {
+  const size_t group_size = layer.k * layer.n / layer.ScaleCount();
+  const double levels = layer.variant->nibbles() ? 7 : 127;
+  for (size_t group = 0; group < layer.ScaleCount(); group++) {
+    const size_t j = group * group_size / layer.k;
+    const size_t first = group * group_size % layer.k;
+    double largest = 0;
+    double worst = 0;
+    for (size_t p = first; p < first + group_size; p++) {
+      largest = std::max(largest, std::fabs(Element(b, p, j)));
+      worst = std::max(worst, std::fabs(Element(b, p, j) - Dequantized(layer, p, j)));
+    }
+    const double slack = 1 + std::max(Ulp(layer.variant->scale, 1), 1e-4);
+    ASSERT_TRUE(std::isfinite(layer.scales[group]) && worst <= 0.5 * slack * largest / levels)
+        << Text("%s: group %zu is off by %g of %g", layer.Describe().c_str(), group, worst,
+                largest);
+  }
+}
+
+TEST(QuantizeWeights, StaysWithinHalfAStep) {
+  Random random(2);
+  for (size_t trial = 0; trial < 9 + Trials(80); trial++) {
+    const tp_quantization format = kFormats[trial % 3];
+    const tp_type type = random.Pick({TP_F16, TP_BF16, TP_F32});
+    const Layer layer = QuantizedLayer(format, random.Size(1, 200), random.Size(1, 20));
+    const double size = random.Pick({1.0, 1.0, 0.0, Highest(type), type == TP_F16 ? 1e-6 : 1e-30});
+    const Array b = Array(type, layer.k * layer.n).FillUniform(random, -size, size);
+    const tp_matrix matrix = random.OneIn(2) ? tp_row_major(type, b.data(), layer.n)
+                                             : tp_column_major(type, b.data(), layer.k);
+    ASSERT_OK(Quantize(format, matrix, layer));
+    CheckQuantizedWeights(layer, matrix);
+    ASSERT_OK(layer.RunOnce(layer.MakeBatch(1)));
+  }
+}
+
+TEST(QuantizeWeights, RefusesBadArguments) {
+  const Array b(TP_F32, 64 * 21);
+  const tp_matrix matrix = tp_row_major(TP_F32, b.data(), 21);
+  Owned<tp_weights> weights;
+  for (const tp_quantization format : kFormats) {
+    const Layer good = QuantizedLayer(format, 64, 21);
+    const auto expect_both = [&](auto field, auto value, const char* word) {
+      Layer layer = good;
+      layer.*field = value;
+      ExpectInvalid(Quantize(format, matrix, layer), {word});
+      ExpectInvalid(Pack(format, layer, weights.out()), {word});
+    };
+    expect_both(&Layer::kernel, Array(), "values");
+    expect_both(&Layer::scales, Array(), "scales");
+    expect_both(&Layer::n, SIZE_MAX / 4 + 2, "");
+    if (format == TP_QB4W) {
+      for (const size_t size : {0, 16, 96}) expect_both(&Layer::block_size, size, "block_size");
+    }
+    for (const float bad : {kNaN, -kInfinity}) {
+      b.Set(37 * 21 + 19, bad);
+      ExpectInvalid(Quantize(format, matrix, good), {"37", "19"});
+      b.Fill(0);
+      good.scales.Set(19, bad);
+      ExpectInvalid(Pack(format, good, weights.out()), {"19"});
+      good.scales.Fill(1);
+    }
+    ExpectInvalid(Quantize(format, tp_row_major(TP_F32, nullptr, 21), good), {"NULL"});
+    ExpectRefusal(Quantize(format, tp_row_major(TP_I32, b.data(), 21), good),
+                  xnn_status_unsupported_parameter, {"i32"});
+    ExpectInvalid(Quantize(static_cast<tp_quantization>(3), matrix, good), {"format", "3"});
+    ExpectInvalid(Pack(static_cast<tp_quantization>(3), good, weights.out()), {"format", "3"});
+    ExpectInvalid(Pack(format, good, nullptr), {"NULL"});
+    ExpectRefusal(Pack(format, QuantizedLayer(format, 140000, 1), weights.out()),
+                  xnn_status_unsupported_parameter, {"65536"});
+    CheckOutOfMemory([&] {
+      Owned<tp_weights> packed;
+      return Pack(format, good, packed.out());
+    });
+  }
+}
+
+// bias + x * weights + a low-rank update, less a residual. The product must be what convert and
+// the qd8 operator give.
+void CheckQuantizedProduct(tp_quantization format, size_t m, size_t n, size_t k, Random& random) {
+  Layer layer = QuantizedLayer(format, k, n);
+  layer.Randomize(random, false);
+  layer.kernel_zero_point = layer.variant->nibbles() ? 8 : 0;
+  k = layer.k;
+  const tp_type type = random.Pick({TP_F16, TP_BF16, TP_F32});
+  SCOPED_TRACE(Text("%s m=%zu from %s", layer.Describe().c_str(), m, NameOf(type)));
+  const Array rows = RandomRows(type, m, k, k, random);
+  const size_t nan_row = random.Size(0, 2 * m);
+  if (nan_row < m) rows.Set(nan_row * k + random.Size(0, k - 1), kNaN);
+  const Batch batch = layer.MakeBatch(m);
+  ASSERT_OK(ConvertCalls{TP_F32}.RunOnce(rows.CopyAs(TP_F32), batch));
+  ASSERT_OK(layer.RunOnce(batch));
+
+  const Array input(type, m * k);
+  const tp_matrix x = random.OneIn(3) ? tp_column_major(type, input.data(), m)
+                                      : tp_row_major(type, input.data(), k);
+  for (size_t i = 0; i < m * k; i++)
+    input.Set(i / k * x.row_stride + i % k * x.column_stride, rows[i]);
+  const Array one = Array::Of(TP_F32, {1});
+  const tp_matrix ones = tp_strided(TP_F32, one.data(), 0, 0);
+  const Array output = Array(TP_F32, m * n).Fill(5);
+  const tp_matrix y = tp_row_major(TP_F32, output.data(), n);
+  Owned<tp_weights> weights;
+  ASSERT_OK(Pack(format, layer, weights.out()));
+  const size_t rank = random.Pick<size_t>({0, 3});
+  std::vector<tp_step> steps = {tp_start(tp_per_column(TP_F32, layer.bias.data())),
+                                tp_packed_product(x, weights.get()), tp_apply(TP_SUBTRACT, y),
+                                tp_store(y)};
+  if (rank != 0) steps.insert(steps.begin() + 2, tp_product(ones, ones, rank));
+  ASSERT_OK(tp_gemm(m, n, steps.data(), steps.size(), 0, Pool(random.Size(0, 2))));
+  for (size_t i = 0; i < m * n; i++) {
+    const double expected = batch.output[i] + static_cast<double>(rank) - 5;
+    // A tenth of what one input value moving by one step could change.
+    const double tolerance = 0.001 * batch.row(i / n).scale + 1e-6 * (8 + std::fabs(expected));
+    ASSERT_TRUE(Close(output[i], expected, tolerance) && std::isnan(expected) == (i / n == nan_row))
+        << Text("element %zu is %.9g, not %.9g", i, output[i], expected);
+  }
+}
+
+TEST(QuantizedProduct, EqualsConvertFollowedByTheOperator) {
+  Random random(3);
+  for (const tp_quantization format : kFormats) {
+    for (size_t trial = 0; trial < 1 + Trials(30) && !HasFailure(); trial++) {
+      const size_t m = trial % 3 == 0 ? 1 : random.Size(2, 35);
+      const size_t n = random.Size(1, 140);
+      CheckQuantizedProduct(format, m, n, random.Size(1, 200), random);
+    }
+    if (Light()) continue;
+    CheckQuantizedProduct(format, 40, 150, 4500, random);
+    CheckQuantizedProduct(format, 700, 70, 100, random);
+  }
+}
+
+TEST(QuantizedProduct, KeepsWeightsAtTheirOwnWidth) {
+  for (const tp_quantization format : kFormats) {
+    const Layer layer = QuantizedLayer(format, 1024, 256);
+    Owned<tp_weights> weights;
+    ASSERT_OK(Pack(format, layer, weights.out()));
+    EXPECT_GE(tp_weights_size(weights.get()), layer.kernel.bytes());
+    EXPECT_LE(tp_weights_size(weights.get()),
+              layer.kernel.bytes() * (format == TP_QB4W ? 130 : 105) / 100);
+  }
+}
+
+}  // namespace
+}  // namespace tilepack_test

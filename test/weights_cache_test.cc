@@ -1,0 +1,291 @@
+// The built-in weights cache, and a provider written by the caller.
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <cstring>
+#include <vector>
+
+#include "test/support/checks.h"
+#include "test/support/layer.h"
+
+namespace tilepack_test {
+namespace {
+
+constexpr auto kHard = xnn_weights_cache_finalization_kind_hard;
+constexpr auto kSoft = xnn_weights_cache_finalization_kind_soft;
+
+Layer CachedLayer(const Variant& variant, xnn_weights_cache_t cache, Random& random) {
+  Layer layer(variant, 64, 64);
+  layer.Randomize(random, true);
+  layer.cache = cache;
+  return layer;
+}
+
+void ExpectRightResults(const Layer& layer, xnn_operator_t op) {
+  Random random(1);
+  for (const size_t m : {1, 33}) {
+    const Batch batch = layer.RandomBatch(Light() && m > 1 ? 3 : m, random, true);
+    ASSERT_OK(layer.Run(op, batch));
+    ASSERT_EQ(layer.Mismatch(batch, true), "");
+  }
+}
+
+// A provider that goes by the key alone, and moves its contents whenever it grows.
+struct OwnCache {
+  struct Entry {
+    xnn_weights_cache_look_up_key key;
+    size_t offset;
+  };
+  std::vector<Entry> entries;
+  Array storage = Array(TP_U8, 0);
+  size_t used = 0;
+  size_t reservations = 0;
+  bool finalized = false;
+  bool full = false;
+  bool deleted = false;
+
+  static OwnCache& Of(void* context) { return *static_cast<OwnCache*>(context); }
+
+  static size_t LookUp(void* context, const xnn_weights_cache_look_up_key* key) {
+    for (const Entry& entry : Of(context).entries) {
+      if (entry.key.seed == key->seed && entry.key.fingerprint_id == key->fingerprint_id &&
+          entry.key.kernel == key->kernel && entry.key.bias == key->bias) {
+        return entry.offset;
+      }
+    }
+    return SIZE_MAX;
+  }
+
+  static void* Reserve(void* context, size_t size) {
+    OwnCache& cache = Of(context);
+    if (cache.full) return nullptr;
+    cache.reservations++;
+    const Array grown = Array(TP_U8, (cache.used + size + 63) / 64 * 64).Fill(0xFF);
+    std::memcpy(grown.data(), cache.storage.data(), cache.used);
+    cache.storage = grown;
+    return grown.as<char>() + cache.used;
+  }
+
+  static size_t Insert(void* context, const xnn_weights_cache_look_up_key* key, void* data,
+                       size_t size) {
+    OwnCache& cache = Of(context);
+    if (cache.finalized) return SIZE_MAX;
+    EXPECT_TRUE(data == cache.storage.as<char>() + cache.used);
+    EXPECT_LE(cache.used + size, cache.storage.size());
+    cache.entries.push_back({*key, cache.used});
+    cache.used = cache.storage.size();
+    return cache.entries.back().offset;
+  }
+
+  xnn_weights_cache_provider provider = {
+      this,
+      LookUp,
+      Reserve,
+      Insert,
+      [](void* context) { return Of(context).finalized; },
+      [](void* context, size_t offset) -> void* { return Of(context).storage.as<char>() + offset; },
+      [](void* context) {
+        Of(context).deleted = true;
+        return xnn_status_success;
+      },
+      nullptr};
+};
+
+TEST(WeightsCache, StoresEqualWeightsOnce) {
+  Random random(2);
+  for (const Variant& variant : Variants()) {
+    SCOPED_TRACE(variant.name);
+    Owned<xnn_weights_cache_provider> cache;
+    ASSERT_OK(xnn_create_weights_cache_with_size(1, cache.out()));
+    const Layer layer = CachedLayer(variant, cache.get(), random);
+    Layer twin = layer;
+    twin.kernel = layer.kernel.CopyAs(variant.kernel);
+    twin.max = 20;
+    Owned<xnn_operator> first;
+    Owned<xnn_operator> second;
+    const size_t empty = CountAllocations().live_bytes;
+    ASSERT_OK(layer.Create(first.out()));
+    const size_t with_one = CountAllocations().live_bytes;
+    ASSERT_OK(twin.Create(second.out()));
+    EXPECT_LE(CountAllocations().live_bytes - with_one + layer.k * layer.n / 2, with_one - empty);
+
+    EXPECT_FALSE(xnn_weights_cache_is_finalized(cache.get()));
+    ExpectRefusal(layer.Run(first.get(), layer.MakeBatch(1)), xnn_status_invalid_state,
+                  {"finaliz"});
+    ASSERT_OK(xnn_finalize_weights_cache(cache.get(), kHard));
+    EXPECT_TRUE(xnn_weights_cache_is_finalized(cache.get()));
+    ExpectRightResults(layer, first.get());
+    first.reset();
+    ExpectRightResults(twin, second.get());
+  }
+}
+
+// Layers that share a buffer's address, or its contents, but must not share packed weights.
+void CheckNothingIsStale(const Variant& variant, xnn_weights_cache_t cache,
+                         const std::function<void()>& finalize) {
+  SCOPED_TRACE(variant.name);
+  Random random(3);
+  Layer layer = CachedLayer(variant, cache, random);
+  const auto change = [](const Array& array, size_t index) {
+    if (array.size() != 0) array.Set(index, array[index] == 1 ? 2 : 1);
+  };
+  const std::function<void()> changes[] = {
+      [] {},
+      [&] {
+        for (size_t i = 0; i < layer.kernel.size(); i++) layer.kernel.Set(i, 2 * layer.kernel[i]);
+      },
+      [&] { change(layer.kernel, layer.kernel.size() - 1); },
+      [&] { change(layer.bias, layer.n - 1); },
+      [&] { change(layer.scales, layer.scales.size() - 1); },
+      [&] { layer.flags |= variant.transposable() ? XNN_FLAG_TRANSPOSE_WEIGHTS : 0; },
+      [&] {
+        layer.kernel_zero_point = variant.kernel == TP_U8 && layer.kernel_zero_point != 8 ? 8 : 0;
+      },
+      [&] { layer.input_zero_point ^= variant.family == Family::kStaticInput ? 16 : 0; },
+      [&] { layer.input_scale *= 2; },
+      [&] { layer.output_scale *= 4; },
+      [&] { layer.bias = Array(); },
+      [&] {
+        layer.input_stride = layer.k *= 2;
+        layer.output_stride = layer.n /= 2;
+      },
+  };
+  std::vector<Layer> copies;
+  Owned<xnn_operator> ops[std::size(changes)];
+  for (const auto& apply : changes) {
+    apply();
+    ASSERT_OK(layer.Create(ops[copies.size()].out()));
+    copies.push_back(layer);
+    for (Array* array : {&copies.back().kernel, &copies.back().bias, &copies.back().scales}) {
+      if (array->size() != 0) *array = array->CopyAs(array->type());
+    }
+  }
+  finalize();
+  for (size_t i = 0; i < copies.size(); i++) {
+    const Batch batch = copies[i].RandomBatch(i == 1 ? 33 : 1, random, true);
+    ASSERT_OK(copies[i].Run(ops[i].get(), batch));
+    ASSERT_EQ(copies[i].Mismatch(batch, true), "") << "after change " << i;
+  }
+}
+
+TEST(WeightsCache, NeverServesStaleWeights) {
+  size_t turn = 0;
+  for (const Variant& variant : Variants()) {
+    if (Light() && turn++ % 6 != 0) continue;
+    Owned<xnn_weights_cache_provider> cache;
+    ASSERT_OK(xnn_create_weights_cache(cache.out()));
+    CheckNothingIsStale(variant, cache.get(),
+                        [&] { ASSERT_OK(xnn_finalize_weights_cache(cache.get(), kHard)); });
+    OwnCache own;
+    CheckNothingIsStale(variant, &own.provider, [&] { own.finalized = true; });
+  }
+}
+
+TEST(WeightsCache, KeepsVariantsOfTheSameBytesApart) {
+  OwnCache own;
+  Random random(4);
+  Layer f16(FindVariant("f16"), 128, 128);
+  f16.kernel.FillUniform(random, -1, 1);
+  f16.cache = &own.provider;
+  Layer fast = f16;
+  fast.flags = TP_FLAG_FAST_F16;
+  Layer bf16 = f16;
+  bf16.variant = &FindVariant("bf16_f32");
+  for (const Layer& layer : {f16, fast, bf16}) {
+    own.finalized = false;
+    Owned<xnn_operator> op;
+    ASSERT_OK(layer.Create(op.out()));
+    own.finalized = true;
+    const Batch batch = layer.RandomBatch(5, random, true);
+    ASSERT_OK(layer.Run(op.get(), batch));
+    const Array cached = batch.output.CopyAs(batch.output.type());
+    Layer uncached = layer;
+    uncached.cache = nullptr;
+    ASSERT_OK(uncached.RunOnce(batch));
+    EXPECT_TRUE(batch.output.SameBits(cached)) << layer.Describe();
+  }
+}
+
+TEST(WeightsCache, RefusesNewWeightsOnceFinalized) {
+  Random random(5);
+  for (const auto kind : {kSoft, kHard}) {
+    Owned<xnn_weights_cache_provider> cache;
+    ASSERT_OK(xnn_create_weights_cache(cache.out()));
+    const Layer known = CachedLayer(FindVariant("f32"), cache.get(), random);
+    Owned<xnn_operator> first;
+    Owned<xnn_operator> later;
+    ASSERT_OK(known.Create(first.out()));
+    ASSERT_OK(xnn_finalize_weights_cache(cache.get(), kind));
+    ExpectRefusal(CachedLayer(FindVariant("f32"), cache.get(), random).Create(later.out()),
+                  xnn_status_invalid_state, {"finalized"});
+    if (kind == kSoft) {
+      ASSERT_OK(known.Create(later.out()));
+      ExpectRightResults(known, later.get());
+    } else {
+      ExpectRefusal(known.Create(later.out()), xnn_status_invalid_state, {"finalized"});
+    }
+    ExpectRightResults(known, first.get());
+  }
+}
+
+TEST(WeightsCache, AsksAProviderForSpaceOnlyOnAMiss) {
+  Random random(6);
+  OwnCache own;
+  const Layer layer = CachedLayer(FindVariant("qd8_f32_qb4w"), &own.provider, random);
+  Owned<xnn_operator> op;
+  own.full = true;
+  ExpectRefusal(layer.Create(op.out()), xnn_status_out_of_memory, {"cache"});
+  own.full = false;
+  ASSERT_OK(layer.Create(op.out()));
+  ASSERT_OK(layer.Create(op.out()));
+  EXPECT_EQ(own.reservations, 1U);
+  ExpectRefusal(layer.Run(op.get(), layer.MakeBatch(1)), xnn_status_invalid_state, {"finaliz"});
+
+  own.finalized = true;
+  EXPECT_TRUE(xnn_weights_cache_is_finalized(&own.provider));
+  Owned<xnn_operator> refused;
+  ExpectRefusal(CachedLayer(FindVariant("f16"), &own.provider, random).Create(refused.out()),
+                xnn_status_invalid_state, {"cache"});
+  ExpectRightResults(layer, op.get());
+  ExpectInvalid(xnn_finalize_weights_cache(&own.provider, kHard));
+}
+
+TEST(WeightsCache, ServesThreadsThatCreateAtOnce) {
+  constexpr size_t kThreads = 4;
+  constexpr size_t kLayers = 10;
+  Owned<xnn_weights_cache_provider> cache;
+  ASSERT_OK(xnn_create_weights_cache(cache.out()));
+  Random random(7);
+  std::vector<Layer> layers;
+  layers.reserve(kLayers);
+  for (size_t i = 0; i < kLayers; i++) {
+    layers.push_back(CachedLayer(Variants()[2 * i], cache.get(), random));
+  }
+  Owned<xnn_operator> ops[kThreads][kLayers];
+  RunConcurrently(kThreads, [&](size_t thread) {
+    for (size_t i = 0; i < kLayers; i++) ASSERT_OK(layers[i].Create(ops[thread][i].out()));
+  });
+  ASSERT_OK(xnn_finalize_weights_cache(cache.get(), kSoft));
+  RunConcurrently(kThreads, [&](size_t thread) {
+    for (size_t i = 0; i < kLayers; i++) ExpectRightResults(layers[i], ops[thread][i].get());
+  });
+}
+
+TEST(WeightsCache, ReportsFailedAllocationsAndNullHandles) {
+  Random random(8);
+  Layer layer = CachedLayer(FindVariant("qs8_qc8w"), nullptr, random);
+  CheckOutOfMemory([&] {
+    Owned<xnn_weights_cache_provider> cache;
+    const xnn_status status = xnn_create_weights_cache(cache.out());
+    layer.cache = cache.get();
+    Owned<xnn_operator> op;
+    return status == xnn_status_success ? layer.Create(op.out()) : status;
+  });
+  ExpectInvalid(xnn_create_weights_cache(nullptr), {"NULL"});
+  ExpectInvalid(xnn_finalize_weights_cache(nullptr, kHard), {"NULL"});
+  EXPECT_FALSE(xnn_weights_cache_is_finalized(nullptr));
+  ASSERT_OK(xnn_delete_weights_cache(nullptr));
+}
+
+}  // namespace
+}  // namespace tilepack_test
