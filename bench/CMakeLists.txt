@@ -13,11 +13,8 @@ if(ONEDNN_INCLUDE_DIR)
     COMPILE_OPTIONS "-isystem;${ONEDNN_INCLUDE_DIR}")
 endif()
 
-file(GLOB kernel_sources CONFIGURE_DEPENDS gemm*.cc softmax*.cc)
-if(kernel_sources)
-  tilepack_program(kernel_bench SOURCES gemm*.cc softmax*.cc
-    LIBRARIES tilepack_internal benchmark::benchmark_main)
-endif()
+tilepack_program(kernel_bench SOURCES gemm*.cc softmax*.cc compare/tensor.cc
+  LIBRARIES tilepack_internal benchmark::benchmark_main)
 
 file(GLOB queue_sources CONFIGURE_DEPENDS queue*.cc)
 if(queue_sources AND TARGET tilepack-queue)
