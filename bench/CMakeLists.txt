@@ -13,6 +13,12 @@ if(ONEDNN_INCLUDE_DIR)
     COMPILE_OPTIONS "-isystem;${ONEDNN_INCLUDE_DIR}")
 endif()
 
+# Passes if every type gives right results. No time is judged.
+if(TILEPACK_BUILD_TESTS AND NOT CMAKE_CROSSCOMPILING)
+  tilepack_add_run(compare uncapped "" compare --rounds=1 --brief 7x130x97,heads=2 5x100
+    --types=*,f32:transposed:padded,gemm_f32:gelu,fused_softmax_f32:mask,fused_softmax_f32:causal)
+endif()
+
 tilepack_program(kernel_bench SOURCES gemm*.cc softmax*.cc compare/tensor.cc
   LIBRARIES tilepack_internal benchmark::benchmark_main)
 

@@ -18,6 +18,7 @@ namespace {
 
 void require(dnnl_status_t status, const char* function) {
   if (status == dnnl_success) return;
+  if (status == dnnl_unimplemented) throw Refusal("it has no code for these types here");
   throw Refusal(std::string(function) + " gave status " + std::to_string(status));
 }
 

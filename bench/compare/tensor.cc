@@ -19,7 +19,10 @@ constexpr size_t kPeriod = size_t{2} * 8191;
 
 float round_to(Element element, float value) {
   if (element == kF16) return fp16_ieee_to_fp32_value(fp16_ieee_from_fp32_value(value));
-  return element == kBF16 ? fp32_from_bits(fp32_to_bits(value) & 0xFFFF0000U) : value;
+  // bf16 has 8 significant bits. gcc 12.2 can drop a mask of 0xFFFF0000 on a float's bits.
+  int exponent = 0;
+  const float fraction = std::frexp(value, &exponent);
+  return std::ldexp(std::round(std::ldexp(fraction, 8)), exponent - 8);
 }
 
 void store(Element element, void* data, size_t index, double value) {
