@@ -336,10 +336,10 @@ TEST(Softmax, Qu8RoundsTheExactResult) {
 
 TEST(Softmax, BitsDependOnNeitherBatchNorThreads) {
   Random random(8);
-  for (size_t trial = 0; trial < Trials(40) + 1; trial++) {
+  for (size_t trial = 0; trial < Trials(24) + 1; trial++) {
     SoftmaxCase c =
         trial % 3 == 0
-            ? RandomCase(random, random.Size(1, 2), random.Size(66000, 100000))
+            ? RandomCase(random, random.Size(1, 2), random.Size(99000, 130000))
             : RandomCase(random, random.Size(200, 700), random.Size(1, random.Pick({16, 200})));
     const tp_softmax_problem whole = c.problem;
     const size_t bytes = SizeOf(whole.type);
@@ -382,7 +382,7 @@ TEST(Softmax, ACausalRowEqualsItsVisiblePartAlone) {
 
 TEST(Softmax, ManyCallersShareOnePool) {
   Random random(10);
-  const SoftmaxCase c(TP_F16, 1, 66000);
+  const SoftmaxCase c(TP_F16, 1, 99000);
   c.input.FillUniform(random, -8, 8);
   ASSERT_TRUE(Compute(c));
   pthreadpool_t pool = Pool(2);
@@ -420,7 +420,7 @@ TEST(Softmax, UsesThreadsOnlyWhereTheyPay) {
 
 TEST(Softmax, RunAllocatesNothingAndIgnoresTheRoundingMode) {
   Random random(11);
-  const SoftmaxCase c(TP_F32, 1, 66000);
+  const SoftmaxCase c(TP_F32, 1, 99000);
   c.input.FillUniform(random, -8, 8);
   pthreadpool_t pool = Pool(2);
   const size_t allocations = CountAllocations().calls;

@@ -32,7 +32,8 @@ void tp_softmax_prepare(struct tp_softmax_job* job, const struct tp_softmax_kern
   job->writer = kernels->writers[problem->type];
   job->block_rows = 1;
   if (problem->rows > 1 && !job->widens_mask && problem->channels < BLOCK_FLOATS) {
-    job->block_rows = tp_min(BLOCK_FLOATS / problem->channels, TP_BLOCK_ROWS);
+    job->block_rows =
+        tp_min(BLOCK_FLOATS / problem->channels, tp_min(problem->rows, TP_BLOCK_ROWS));
   }
 }
 
@@ -71,7 +72,7 @@ static struct tp_exp_total total_of_staged(const struct tp_softmax_job* job, flo
   if (maximum != -INFINITY) {
     // Subtracting the maximum rounds, unless it is so large that the logits that count are close.
     const float power = maximum * (float)M_LOG2E - 2;
-    if (!job->logarithmic && fabsf(power) <= TP_SOFTMAX_MAX_POWER) {
+    if (!job->logarithmic && fabsf(power) <= (float)TP_SOFTMAX_MAX_POWER) {
       total.power = (float)(int)power;
     } else {
       total.shift = maximum;
@@ -180,6 +181,14 @@ static size_t read_block(const struct tp_softmax_job* job, const struct tp_softm
   return out;
 }
 
+static void write_hidden_rows(const struct tp_softmax_job* job,
+                              const struct tp_softmax_block* block, size_t row, const float* sums) {
+  for (size_t i = 0; i < block->rows; i++) {
+    // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): reading the block set a sum for each row.
+    tp_softmax_write_hidden(job, row + i, block->channels + i, sums[i]);
+  }
+}
+
 void tp_softmax_rows(const struct tp_softmax_job* job, size_t row, size_t rows, size_t channels,
                      size_t growth, float* scratch) {
   float* staged = scratch != NULL ? scratch : (float*)tp_softmax_output(job->problem, row, 0);
@@ -214,8 +223,8 @@ void tp_softmax_rows(const struct tp_softmax_job* job, size_t row, size_t rows, 
         job->writer->scale(&block, sums);
       }
     }
-    for (size_t i = 0; growth != 0 && earlier == NULL && i < block.rows; i++) {
-      tp_softmax_write_hidden(job, row + i, channels + i, sums[i]);
+    if (growth != 0 && earlier == NULL) {
+      write_hidden_rows(job, &block, row, sums);
     }
     row += block.rows;
     channels += block.rows * growth;

@@ -25,7 +25,8 @@ struct long_row {
 static struct long_row cut(const struct tp_softmax_job* job, size_t row,
                            struct tp_exp_total* totals) {
   const size_t visible = tp_visible_channels(job->problem, row);
-  const size_t part_channels = tp_round_up(tp_divide_up(visible, MAX_PARTS), TP_BLOCK_CHANNELS);
+  const size_t part_channels =
+      tp_max(tp_round_up(tp_divide_up(visible, MAX_PARTS), TP_BLOCK_CHANNELS), TP_BLOCK_CHANNELS);
   return (struct long_row){.job = job,
                            .row = row,
                            .visible = visible,

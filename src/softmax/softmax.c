@@ -7,11 +7,13 @@
 enum {
   // From this length, a lone block of f32 rows is staged in its output, which spares the scratch.
   MIN_CHANNELS_IN_OUTPUT = 64,
+  // So few floats are staged on the stack, which is quicker still.
+  STACK_FLOATS = 256,
   // Work counts elements, and a row costs this many more.
   ROW_WORK = 24,
   // What repays a thread that takes whole rows, and one that takes part of a row.
   THREAD_WORK = 24576,
-  SHARED_ROW_WORK = 32768,
+  SHARED_ROW_WORK = 49152,
   // A thread that sleeps between calls takes this many times as long to wake.
   SLEEP_FACTOR = 16,
 };
@@ -41,9 +43,9 @@ TP_INLINE void make_plan(struct plan* plan, const struct tp_softmax_kernels* ker
     const size_t by_rows = tp_max(tp_min(threads, repaid), 1);
     const size_t by_parts =
         tp_min(threads, tp_visible_channels(problem, 0) / SHARED_ROW_WORK / reluctance);
-    // Sharing costs about a fifth, and wins where whole rows would leave threads idle.
+    // Sharing costs up to a half, and wins where whole rows would leave threads idle.
     plan->shares_rows =
-        by_parts > 1 && 6 * problem->rows < 5 * by_parts * tp_divide_up(problem->rows, by_rows);
+        by_parts > 1 && 3 * problem->rows < 2 * by_parts * tp_divide_up(problem->rows, by_rows);
     plan->threads = plan->shares_rows ? by_parts : by_rows;
     // Causal rows differ in length, so they are dealt out in smaller pieces.
     const size_t pieces = (problem->flags & TP_SOFTMAX_CAUSAL) != 0 ? 4 : 1;
@@ -61,10 +63,15 @@ static void do_rows(const void* context, size_t task) {
     row = task * share;
     end = tp_min(row + share, end);
   }
+  _Alignas(TP_CACHE_LINE) float on_stack[STACK_FLOATS];
+  const bool is_small =
+      problem->channels <= STACK_FLOATS &&
+      job->block_rows * tp_align(problem->channels, TP_MIN_STAGED) <= STACK_FLOATS;
   const bool in_output = job->stages_in_output && problem->rows <= job->block_rows &&
                          problem->channels >= MIN_CHANNELS_IN_OUTPUT &&
                          problem->channels <= TP_BLOCK_CHANNELS;
-  float* scratch = in_output ? NULL : tp_scratch_acquire();
+  float* held = is_small || in_output ? NULL : tp_scratch_acquire();
+  float* scratch = is_small ? on_stack : held;
   while (row < end) {
     const size_t visible = tp_visible_channels(problem, row);
     size_t rows = 1;
@@ -80,15 +87,16 @@ static void do_rows(const void* context, size_t task) {
     }
     row += rows;
   }
-  if (scratch != NULL) {
-    tp_scratch_release(scratch);
+  if (held != NULL) {
+    tp_scratch_release(held);
   }
 }
 
 void tp_softmax_run(const struct tp_softmax_kernels* kernels,
                     const struct tp_softmax_problem* problem, pthreadpool_t pool) {
   struct plan plan;
-  make_plan(&plan, kernels, problem, tp_pool_threads(pool));
+  const bool is_small = problem->rows * (problem->channels + ROW_WORK) < THREAD_WORK;
+  make_plan(&plan, kernels, problem, is_small ? 1 : tp_pool_threads(pool));
   if (!plan.shares_rows) {
     tp_run_tasks(do_rows, &plan, plan.tasks, plan.threads, pool, problem->flags);
     return;
