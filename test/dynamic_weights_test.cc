@@ -75,7 +75,7 @@ TEST(DynamicFullyConnected, MatchesTheReference) {
   for (const char* name : {"f16", "f32"}) {
     for (const uint32_t flags : {0, XNN_FLAG_TRANSPOSE_WEIGHTS}) {
       CheckDynamic(name, flags, -kInfinity, kInfinity);
-      CheckDynamic(name, flags | XNN_FLAG_DONT_SPIN_WORKERS, -1.3F, 50.1F);
+      CheckDynamic(name, flags, -1.3F, 50.1F);
     }
   }
 }
@@ -215,7 +215,7 @@ struct BatchProduct {
 // The eight forms: by type, constant or not, and transposed or not.
 BatchProduct Form(size_t index) {
   return {index % 2 == 0 ? TP_F16 : TP_F32, index / 2 % 2 == 0,
-          index / 4 % 2 == 0 ? 0U : XNN_FLAG_TRANSPOSE_B};
+          XNN_FLAG_DONT_SPIN_WORKERS | (index / 4 % 2 == 0 ? 0U : XNN_FLAG_TRANSPOSE_B)};
 }
 
 TEST(BatchMatrixMultiply, BroadcastsUpToSixDimensions) {

@@ -198,19 +198,18 @@ void CheckSameBits(const char* name, uint32_t flags, size_t m_step) {
 }
 
 TEST(SameBits, AtAnyBatchSizeAndThreadCount) {
-  // Idle workers that spin would starve the working ones on a small machine.
-  constexpr uint32_t kFlags = XNN_FLAG_DONT_SPIN_WORKERS;
-  for (const char* name : {"f16", "f32"}) CheckSameBits(name, kFlags, Light() ? 16 : 1);
+  for (const char* name : {"f16", "f32"}) CheckSameBits(name, 0, Light() ? 16 : 1);
   const size_t step = Light() ? 32 : 11;
-  CheckSameBits("f16", kFlags | TP_FLAG_FAST_F16, step);
+  CheckSameBits("f16", TP_FLAG_FAST_F16, step);
   for (const char* name : {"bf16_f32", "f32_qc8w", "qd8_f32_qc8w", "qd8_f32_qb4w"}) {
-    CheckSameBits(name, kFlags, step);
+    CheckSameBits(name, 0, step);
   }
 }
 
 TEST_P(Faults, MoreThreadsThanCoresStillFinish) {
   Random random(3);
   Layer layer(FindVariant("f32"), Light() ? 128 : 1024, 1024);
+  layer.flags = 0;  // Idle workers spin.
   layer.FillWeights(1);
   const Batch batch = layer.RandomBatch(GetParam(), random, true);
   RunConcurrently(1, [&](size_t) {

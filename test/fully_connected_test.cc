@@ -20,8 +20,7 @@ struct Shape {
 
 Layer RandomLayer(const Variant& variant, const Shape& shape, Random& random, bool whole) {
   // The last two flags mean nothing, and must be ignored.
-  uint32_t flags = random.Pick(
-      {0, 0, XNN_FLAG_DONT_SPIN_WORKERS, XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC, 0x01000400});
+  uint32_t flags = random.Pick({0, 0, XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC, 0x01000400});
   if (variant.transposable() && random.OneIn(2)) flags |= XNN_FLAG_TRANSPOSE_WEIGHTS;
   Layer layer(variant, variant.ValidK(shape.k), shape.n, flags);
   layer.Randomize(random, whole);

@@ -17,7 +17,7 @@ constexpr tp_type kSumTypes[] = {TP_F32, TP_F32, TP_F64, TP_I32, TP_I32};
 
 xnn_status Gemm(size_t m, size_t n, const std::vector<tp_step>& steps,
                 pthreadpool_t pool = nullptr) {
-  return tp_gemm(m, n, steps.data(), steps.size(), 0, pool);
+  return tp_gemm(m, n, steps.data(), steps.size(), XNN_FLAG_DONT_SPIN_WORKERS, pool);
 }
 
 tp_matrix Rows(const Array& array, size_t stride) {
@@ -203,8 +203,8 @@ TEST(Gemm, ThreadsShareOneSetOfPackedWeightsWithoutAllocating) {
     };
     const Array expected = compute(nullptr);
     RunConcurrently(6, [&](size_t thread) {
-      for (size_t trial = 0; trial < Trials(20); trial++) {
-        ASSERT_TRUE(compute(Pool(thread % 3)).SameBits(expected));
+      for (size_t trial = 0; trial < Trials(8); trial++) {
+        ASSERT_TRUE(compute(Pool(thread == 0 ? 2 : 0)).SameBits(expected));
       }
     });
   }

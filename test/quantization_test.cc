@@ -268,7 +268,8 @@ void CheckQuantizedProduct(tp_quantization format, size_t m, size_t n, size_t k,
                                 tp_packed_product(x, weights.get()), tp_apply(TP_SUBTRACT, y),
                                 tp_store(y)};
   if (rank != 0) steps.insert(steps.begin() + 2, tp_product(ones, ones, rank));
-  ASSERT_OK(tp_gemm(m, n, steps.data(), steps.size(), 0, Pool(random.Size(0, 2))));
+  ASSERT_OK(tp_gemm(m, n, steps.data(), steps.size(), XNN_FLAG_DONT_SPIN_WORKERS,
+                    Pool(random.Size(0, 2))));
   for (size_t i = 0; i < m * n; i++) {
     const double expected = batch.output[i] + static_cast<double>(rank) - 5;
     // A tenth of what one input value moving by one step could change.

@@ -72,7 +72,7 @@ Layer::Layer(const Variant& kind, size_t input_channels, size_t output_channels,
       n(output_channels),
       input_stride(k),
       output_stride(n),
-      flags(kind.flags | extra_flags),
+      flags(kind.flags | extra_flags | XNN_FLAG_DONT_SPIN_WORKERS),
       kernel(kind.kernel, KernelSize()) {
   if (kind.scale != TP_NONE) scales = Array(kind.scale, ScaleCount()).Fill(1);
 }

@@ -59,7 +59,8 @@ struct Batch {
   }
 };
 
-// The arguments of a create call.
+// The arguments of a create call. Its flags start with XNN_FLAG_DONT_SPIN_WORKERS, since the idle
+// threads of several pools would starve the tests on a small machine.
 struct Layer {
   // Dense strides, zero weights, scales of 1, and no bias, clamp or zero point.
   Layer(const Variant& kind, size_t input_channels, size_t output_channels,

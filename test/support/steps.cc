@@ -269,7 +269,8 @@ std::string StepList::Check(bool packed, pthreadpool_t pool) const {
   const Array& output = arrays_[0];
   const Array before = output.CopyAs(output.type());
   if (status == xnn_status_success) status = tp_gemm_check(m_, n_, steps.data(), steps.size(), 0);
-  if (status == xnn_status_success) status = tp_gemm(m_, n_, steps.data(), steps.size(), 0, pool);
+  if (status == xnn_status_success)
+    status = tp_gemm(m_, n_, steps.data(), steps.size(), XNN_FLAG_DONT_SPIN_WORKERS, pool);
   const std::string problem = status == xnn_status_success ? Mismatch(before) : tp_last_error();
   std::memcpy(output.data(), before.data(), before.bytes());
   return problem.empty() ? "" : problem + (packed ? "; packed, " : "; plain, ") + Describe();
