@@ -40,6 +40,9 @@ class Comparison:
         self.reference: Any = transformers.GPT2LMHeadModel.from_pretrained(
             folder, dtype=torch.float32
         )
+        # The file's tensors may be misaligned, which would slow PyTorch down.
+        for parameter in self.reference.parameters():
+            parameter.data = parameter.data.clone()
 
     def run(self, ids: list[int], *flags: str) -> bytes:
         return subprocess.check_output([*self.command, *flags], input=format_ids(ids))
@@ -54,6 +57,26 @@ class Comparison:
     def check_logits(self, name: str, ids: list[int]) -> bool:
         error = float((self.logits(ids) - self.reference_logits(ids)).abs().max())
         return report(error <= TOLERANCE, f"{name}: logits within {error:.1e}")
+
+    def check_window(self, ids: list[int]) -> bool:
+        """At a few positions in a thousand, f32 rounding shifts all logits by over TOLERANCE, in
+        PyTorch too. Those are counted, and the verdict rests on what a shift leaves unchanged."""
+        ours, theirs = self.logits(ids), self.reference_logits(ids)
+        self.reference.double()
+        exact = self.reference_logits(ids)
+        self.reference.float()
+        for name, left, right in [
+            ("ours from PyTorch's", ours, theirs),
+            ("ours from f64", ours, exact),
+            ("PyTorch's from f64", theirs, exact),
+        ]:
+            errors = (left - right).abs().amax(-1)
+            print(
+                f"       logits, {name}: up to {errors.max():.1e},"
+                f" over {TOLERANCE} at {(errors > TOLERANCE).sum()} of {len(ids)} positions"
+            )
+        error = float((ours.log_softmax(-1) - theirs.log_softmax(-1)).abs().max())
+        return report(error <= TOLERANCE, f"the text: log-probabilities within {error:.1e}")
 
     def check_greedy(self, name: str, ids: list[int]) -> bool:
         ours = list(map(int, self.run(ids, "--temperature=0", f"--tokens={GREEDY_TOKENS}").split()))
@@ -81,7 +104,7 @@ def check_agreement(comparison: Comparison, folder: Path, text_ids: list[int]) -
             comparison.check_greedy(name, ids),
         ]
     window = text_ids[: comparison.reference.config.n_positions]
-    return all([*results, comparison.check_logits(f"{len(window)} tokens of the text", window)])
+    return all([*results, comparison.check_window(window)])
 
 
 def check_formats(options: argparse.Namespace) -> bool:

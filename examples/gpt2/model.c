@@ -12,6 +12,7 @@
 enum { INT4_BLOCK = 32, NAME_SIZE = 64 };
 
 #define F16_MAX 65504.0f
+#define LEAST_VARIANCE 1e-20  // For a channel that is the same for all tokens.
 
 static bool pack_f16(size_t k, size_t n, struct tp_matrix b, uint32_t flags,
                      struct tp_weights** packed) {
@@ -121,12 +122,14 @@ static bool load_layer(struct loader loader, const struct config* config, size_t
 
 // A few channels enter GPT-2's output layer hundreds of times larger than the rest, and meet
 // weights that are nearly the same for every token. Rounding either side as it stands would drown
-// the differences between tokens. So each channel of the weights loses its mean, which moves all
-// logits alike, and hands its spread to the norm before it, which changes nothing.
-static bool standardize_channels(float* weights, size_t tokens, size_t width, struct norm* norm) {
+// the differences between tokens. So each channel of the weights hands its spread to the norm
+// before it, and its mean to model->shared_output.
+static bool standardize_channels(struct model* model, float* weights) {
+  const size_t tokens = model->config.vocabulary, width = model->config.width;
+  float* shared = model->shared_output = allocate(width, sizeof *shared);
+  if (shared == NULL) return false;
   struct {
-    double sum, squares;
-    float mean, scale;
+    double sum, squares, mean, scale;
   }* channels = allocate(width, sizeof *channels);
   if (channels == NULL) return false;
   memset(channels, 0, width * sizeof *channels);
@@ -139,14 +142,17 @@ static bool standardize_channels(float* weights, size_t tokens, size_t width, st
   for (size_t i = 0; i < width; i++) {
     const double mean = channels[i].sum / (double)tokens;
     const double variance = channels[i].squares / (double)tokens - mean * mean;
-    const float spread = variance > FLT_MIN ? (float)sqrt(variance) : 0;
-    channels[i].mean = (float)mean;
-    channels[i].scale = spread > 0 ? 1 / spread : 0;
-    norm->gain[i] *= spread;
-    norm->bias[i] *= spread;
+    const float spread = (float)sqrt(fmax(variance, LEAST_VARIANCE));
+    channels[i].mean = mean;
+    channels[i].scale = 1.0 / spread;
+    shared[i] = (float)(mean / spread);
+    model->final_norm.gain[i] *= spread;
+    model->final_norm.bias[i] *= spread;
   }
   for (float* row = weights; row < weights + tokens * width; row += width) {
-    for (size_t i = 0; i < width; i++) row[i] = (row[i] - channels[i].mean) * channels[i].scale;
+    for (size_t i = 0; i < width; i++) {
+      row[i] = (float)((row[i] - channels[i].mean) * channels[i].scale);
+    }
   }
   free(channels);
   return true;
@@ -156,12 +162,12 @@ static bool load_output_layer(const struct loader* loader, struct model* model) 
   const size_t tokens = model->config.vocabulary, width = model->config.width;
   const bool own = !model->config.tied_embeddings ||  //
                    checkpoint_has(loader->checkpoint, "lm_head.weight");
+  model->output = (struct linear){.inputs = width, .outputs = tokens};
   float* weights = load_floats(loader, own ? "lm_head" : "wte", "weight", tokens, width);
   const bool ok = weights != NULL && load_norm(loader, "ln_f", width, &model->final_norm) &&
-                  (loader->type == WEIGHTS_F32 ||
-                   standardize_channels(weights, tokens, width, &model->final_norm)) &&
+                  standardize_channels(model, weights) &&
                   pack(loader->type, width, tokens, tp_column_major(TP_F32, weights, width),
-                       &model->output_weights);
+                       &model->output.weights);
   free(weights);
   return ok;
 }
@@ -219,5 +225,6 @@ void model_free(struct model* model) {
   }
   free(model->layers);
   free_norm(&model->final_norm);
-  tp_delete_weights(model->output_weights);
+  free_linear(&model->output);
+  free(model->shared_output);
 }

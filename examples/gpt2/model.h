@@ -27,7 +27,7 @@ struct linear {
   size_t inputs;
   size_t outputs;
   struct tp_weights* weights;
-  float* bias;
+  float* bias;  // May be NULL.
 };
 
 struct layer {
@@ -45,11 +45,12 @@ struct model {
   struct tensor position_embeddings;
   struct layer* layers;
   struct norm final_norm;
-  struct tp_weights* output_weights;
+  // A token's logit is the sum of these two: its own part, and a part that all tokens share.
+  struct linear output;
+  float* shared_output;
 };
 
-// The embeddings stay in the checkpoint, which must outlive the model. With any type but f32, all
-// the logits of a position move by one constant, which changes no probability.
+// The embeddings stay in the checkpoint, which must outlive the model.
 bool model_load(struct model* model, const struct config* config,
                 const struct checkpoint* checkpoint, enum weight_type type);
 

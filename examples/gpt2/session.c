@@ -39,13 +39,13 @@ static void norm_task(void* context, size_t task) {
   for (size_t row = task * NORM_ROWS; row < smaller(job->rows, (task + 1) * NORM_ROWS); row++) {
     const float* x = job->input + row * width;
     float* y = job->output + row * width;
-    float sum = 0, squares = 0;
+    double sum = 0, squares = 0;
 #pragma omp simd reduction(+ : sum)
     for (size_t i = 0; i < width; i++) sum += x[i];
-    const float mean = sum / (float)width;
+    const float mean = (float)(sum / (double)width);
 #pragma omp simd reduction(+ : squares)
     for (size_t i = 0; i < width; i++) squares += (x[i] - mean) * (x[i] - mean);
-    const float scale = 1 / sqrtf(squares / (float)width + job->config->epsilon);
+    const float scale = (float)(1 / sqrt(squares / (double)width + job->config->epsilon));
 #pragma omp simd
     for (size_t i = 0; i < width; i++) y[i] = (x[i] - mean) * scale * gain[i] + bias[i];
   }
@@ -65,17 +65,17 @@ static bool project(const struct session* session, const struct linear* linear, 
                     size_t rows, const struct tp_step* then, float* output) {
   struct tp_step steps[4];
   size_t count = 0;
-  steps[count++] = tp_start(tp_per_column(TP_F32, linear->bias));
+  if (linear->bias != NULL) steps[count++] = tp_start(tp_per_column(TP_F32, linear->bias));
   steps[count++] = tp_packed_product(f32_rows(input, linear->inputs), linear->weights);
   if (then != NULL) steps[count++] = *then;
   steps[count++] = tp_store(f32_rows(output, linear->outputs));
   return tp_gemm(rows, linear->outputs, steps, count, 0, session->pool) == xnn_status_success;
 }
 
-static bool multiply(size_t m, size_t n, struct tp_step product, struct tp_matrix output,
-                     pthreadpool_t pool) {
+// Runs on the calling thread.
+static bool multiply(size_t m, size_t n, struct tp_step product, struct tp_matrix output) {
   const struct tp_step steps[] = {product, tp_store(output)};
-  return tp_gemm(m, n, steps, 2, 0, pool) == xnn_status_success;
+  return tp_gemm(m, n, steps, 2, 0, NULL) == xnn_status_success;
 }
 
 // ---- Attention ----
@@ -88,7 +88,7 @@ struct attention_job {
   char error[256];  // tp_last_error() belongs to the thread that failed.
 };
 
-// Runs on one thread, so it passes no pool to Tilepack.
+// A task must not call its own pool, so Tilepack is given none here.
 static bool attend_head(const struct session* session, size_t layer, size_t head, size_t rows) {
   const struct config* config = &session->model->config;
   const size_t width = config->width, channels = width / config->heads;
@@ -128,9 +128,9 @@ static bool attend_head(const struct session* session, size_t layer, size_t head
     const struct tp_step mix =
         tp_product(f32_rows(scores, stride), f32_rows(values, channels), visible);
     float* output = session->narrow + first * width + head * channels;
-    if (!multiply(count, visible, match, f32_rows(scores, stride), NULL) ||
+    if (!multiply(count, visible, match, f32_rows(scores, stride)) ||
         tp_softmax(&softmax, NULL) != xnn_status_success ||
-        !multiply(count, channels, mix, f32_rows(output, width), NULL)) {
+        !multiply(count, channels, mix, f32_rows(output, width))) {
       return false;
     }
   }
@@ -185,10 +185,21 @@ static bool run_layer(const struct session* session, size_t index, size_t rows) 
          project(session, &layer->contract, wide, rows, &residual, stream);
 }
 
+static bool compute_logits(const struct session* session, size_t first, size_t rows,
+                           float* logits) {
+  const struct model* model = session->model;
+  const size_t width = model->config.width;
+  normalize(session, &model->final_norm, session->stream + first * width, rows);
+  const struct tp_step find_shared =
+      tp_product(f32_rows(session->narrow, width), f32_rows(model->shared_output, 1), width);
+  const struct tp_step add_shared = tp_apply(TP_ADD, tp_per_row(TP_F32, session->wide));
+  return multiply(rows, 1, find_shared, f32_rows(session->wide, 1)) &&
+         project(session, &model->output, session->narrow, rows, &add_shared, logits);
+}
+
 bool session_run(struct session* session, const size_t* tokens, size_t count, size_t logit_rows,
                  float* logits) {
-  const struct model* model = session->model;
-  const struct config* config = &model->config;
+  const struct config* config = &session->model->config;
   if (count > session->capacity - session->length) {
     return fail("no room for %zu more tokens after %zu of %zu", count, session->length,
                 session->capacity);
@@ -205,13 +216,7 @@ bool session_run(struct session* session, const size_t* tokens, size_t count, si
     if (!run_layer(session, i, count)) return false;
   }
   session->length += count;
-
-  const float* last_rows = session->stream + (count - logit_rows) * config->width;
-  normalize(session, &model->final_norm, last_rows, logit_rows);
-  const struct tp_step product =
-      tp_packed_product(f32_rows(session->narrow, config->width), model->output_weights);
-  return multiply(logit_rows, config->vocabulary, product, f32_rows(logits, config->vocabulary),
-                  session->pool);
+  return compute_logits(session, count - logit_rows, logit_rows, logits);
 }
 
 bool session_create(struct session* session, const struct model* model, size_t capacity,

@@ -8,7 +8,6 @@
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
-#include <functional>
 #include <sstream>
 
 #include "examples/gpt2/test/tiny_model.h"
@@ -18,7 +17,7 @@ namespace {
 using Tokens = std::vector<size_t>;
 
 constexpr size_t kVocabulary = TinyModel::kVocabulary, kPositions = TinyModel::kPositions;
-constexpr double kF32Error = 2e-5;
+constexpr double kF32Error = 5e-6;
 constexpr char kWeights[] = "model.safetensors", kIndex[] = "model.safetensors.index.json";
 
 Tokens Prompt(size_t length) {
@@ -88,8 +87,7 @@ class Gpt2 : public testing::Test {
     return tokens;
   }
 
-  // The root mean square error of logits whose spread is about 1. Other types than f32 may shift
-  // each row.
+  // The root mean square error of logits whose spread is about 1.
   double LogitError(const std::string& type = "f32") {
     const std::string bytes = Output(Prompt(kPositions), "--logits --type=" + type);
     if (bytes.size() != kPositions * kVocabulary * sizeof(float)) return INFINITY;
@@ -99,13 +97,18 @@ class Gpt2 : public testing::Test {
       float row[kVocabulary];
       std::memcpy(row, next, sizeof row);
       next += sizeof row;
-      double shift = 0;
-      for (size_t i = 0; type != "f32" && i < kVocabulary; i++) {
-        shift += (row[i] - expected[i]) / kVocabulary;
-      }
-      for (size_t i = 0; i < kVocabulary; i++) squares += std::pow(row[i] - shift - expected[i], 2);
+      for (size_t i = 0; i < kVocabulary; i++) squares += std::pow(row[i] - expected[i], 2);
     }
     return std::sqrt(squares / (kPositions * kVocabulary));
+  }
+
+  // With nine products in a row, one weight's relative rounding error (2e-4, 7e-3 and 0.1) grows
+  // about three times.
+  void ExpectErrorsToFitTheTypes() {
+    EXPECT_LT(LogitError("f16"), 2e-3);
+    EXPECT_LT(LogitError("fast-f16"), 1e-2);  // Arm sums in f16.
+    EXPECT_LT(LogitError("int8"), 4e-2);
+    EXPECT_LT(LogitError("int4"), 0.4);
   }
 
   // A refusal is one line, so a sanitizer's report cannot pass for one.
@@ -125,25 +128,18 @@ class Gpt2 : public testing::Test {
   std::vector<std::string> names_ = {"out", "err"};
 };
 
-// Each bound is about ten times the relative rounding error of one weight: there are nine products
-// in a row. int4 would reach the spread of the logits that way, so its bound is half that.
-void ExpectErrorsFitTypes(const std::function<double(const char*)>& error) {
-  EXPECT_LT(error("f16"), 3e-3);
-  EXPECT_LT(error("fast-f16"), 1e-2);  // Sums in f16, on Arm.
-  EXPECT_LT(error("int8"), 6e-2);
-  EXPECT_LT(error("int4"), 0.45);
-}
-
 TEST_F(Gpt2, EveryTypeFollowsTheReference) {
+  model_ = TinyModel(96, 128);  // Smaller matrices would skip the fast f16 kernels.
+  Save();
   EXPECT_LT(LogitError(), kF32Error);
-  ExpectErrorsFitTypes([&](const char* type) { return LogitError(type); });
+  ExpectErrorsToFitTheTypes();
 }
 
 TEST_F(Gpt2, TakesSizesThatFitNoBlock) {
   model_ = TinyModel(22, 37);
   Save();
   EXPECT_LT(LogitError(), kF32Error);
-  ExpectErrorsFitTypes([&](const char* type) { return LogitError(type); });
+  ExpectErrorsToFitTheTypes();
 }
 
 // As in the real model, a huge channel meets output weights that hardly differ between tokens.
@@ -152,9 +148,9 @@ TEST_F(Gpt2, AnOutlierChannelCostsNoAccuracy) {
   for (size_t i = 0; i < output.values.size(); i += model_.width) {
     output.values[i] = 0.5 + output.values[i] / 256;
   }
-  model_.tensors["ln_f.weight"].values[0] = 256;
+  model_.tensors["ln_f.bias"].values[0] = 256;
   Save();
-  ExpectErrorsFitTypes([&](const char* type) { return LogitError(type); });
+  ExpectErrorsToFitTheTypes();
 }
 
 TEST_F(Gpt2, ThreadsChangeNoBit) {

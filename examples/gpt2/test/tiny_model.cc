@@ -88,7 +88,7 @@ TinyModel::TinyModel(size_t model_width, size_t inner, tp_type type)
     tensor.shape.push_back(columns);
     tensor.values.resize(rows != 0 ? rows * columns : columns);
     for (double& value : tensor.values) {
-      value = tilepack_test::RoundTo(type, mean + 0.2 * random.Gaussian());
+      value = tilepack_test::RoundTo(type, mean + random.Gaussian() / std::sqrt(width));
     }
   };
   const auto add_module = [&](const std::string& name, size_t inputs, size_t outputs) {
