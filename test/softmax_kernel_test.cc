@@ -160,6 +160,22 @@ TEST(SoftmaxKernel, ExpReportsARowOutOfRange) {
       1);
 }
 
+TEST(SoftmaxKernel, ExpOfAnyMaskValueIsZero) {
+  ForEachPass(
+      [](const tp_softmax_reader& reader, const tp_softmax_writer&, Block& b) {
+        const tp_type type = b.input.type();
+        if (type == TP_U8 || b.block.channels < 2) return;
+        float sums[TP_BLOCK_ROWS];
+        for (const double value :
+             {-200.0, -1e4, -3e5, -1e9, -1e20, -1e30, Lowest(type), -HUGE_VAL}) {
+          b.input.Set(1, value);
+          ASSERT_TRUE(reader.exp(&b.block, sums, nullptr)) << value;
+          ASSERT_TRUE(b.Staged(0, 1) == 0 && !std::signbit(b.Staged(0, 1))) << value;
+        }
+      },
+      1);
+}
+
 TEST(SoftmaxKernel, ExpWritesTheEarlierBlockAsScaleWould) {
   ForEachPass([](const tp_softmax_reader& reader, const tp_softmax_writer& writer, Block& b) {
     tp_softmax_block earlier = b.block;
