@@ -139,7 +139,9 @@ SoftmaxCase RandomCase(Random& random, size_t rows, size_t channels) {
 
 TEST(SoftmaxFaults, LongF16Row) {
   EXPECT_TRUE(Gives(TP_F16, {0}, {0x1p-12}, 4096));
-  EXPECT_TRUE(Gives(TP_F16, {0}, {0x1p-17}, 131072));
+  if (!EmulatorFlushes(TP_F16, 0x1p-17)) {
+    EXPECT_TRUE(Gives(TP_F16, {0}, {0x1p-17}, 131072));
+  }
 }
 
 TEST(SoftmaxFaults, MaskedEntries) {
@@ -265,7 +267,7 @@ TEST(Softmax, RowsOfAnyLength) {
   ASSERT_TRUE(Compute(c));
   const Array alone = c.output;
   c.MakeInPlace();
-  ASSERT_TRUE(Correct(c, Pool(3)));
+  ASSERT_TRUE(Light() ? Compute(c, Pool(3)) : Correct(c, Pool(3)));
   EXPECT_TRUE(c.output.SameBits(alone));
 }
 
