@@ -7,7 +7,7 @@
 #if defined(__x86_64__)
 
 typedef uint32_t tp_float_mode;
-enum { TP_KERNEL_FLOAT_MODE = 0x9FC0, TP_FLOAT_STATUS_BITS = 0x3F };
+enum { TP_KERNEL_FLOAT_MODE = 0x9FC0 };
 
 static inline tp_float_mode tp_read_float_mode(void) { return __builtin_ia32_stmxcsr(); }
 
@@ -18,7 +18,7 @@ static inline void tp_write_float_mode(tp_float_mode mode) {
 #elif defined(__aarch64__)
 
 typedef uint64_t tp_float_mode;
-enum { TP_KERNEL_FLOAT_MODE = 1 << 24, TP_FLOAT_STATUS_BITS = 0 };
+enum { TP_KERNEL_FLOAT_MODE = 1 << 24 };
 
 static inline tp_float_mode tp_read_float_mode(void) {
   tp_float_mode mode;
@@ -33,7 +33,7 @@ static inline void tp_write_float_mode(tp_float_mode mode) {
 #else
 
 typedef uint32_t tp_float_mode;
-enum { TP_KERNEL_FLOAT_MODE = 0, TP_FLOAT_STATUS_BITS = 0 };
+enum { TP_KERNEL_FLOAT_MODE = 0 };
 
 static inline tp_float_mode tp_read_float_mode(void) { return 0; }
 static inline void tp_write_float_mode(tp_float_mode mode) { (void)mode; }
@@ -43,7 +43,6 @@ static inline void tp_write_float_mode(tp_float_mode mode) { (void)mode; }
 // Returns the caller's mode, for tp_write_float_mode() to restore.
 static inline tp_float_mode tp_enter_kernel_float_mode(void) {
   const tp_float_mode caller = tp_read_float_mode();
-  // Raising a status bit that is clear stalls the processor, so none is cleared.
-  tp_write_float_mode(TP_KERNEL_FLOAT_MODE | (caller & TP_FLOAT_STATUS_BITS));
+  tp_write_float_mode(TP_KERNEL_FLOAT_MODE);
   return caller;
 }

@@ -16,6 +16,10 @@
 #define SCALING tp_weight_and_input_scales
 #define BLOCK_K TP_I16_BLOCK
 
+#if DOT_K == 2 && SIMD_LANES == 16
+#define SHORT_TILES
+#endif
+
 TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t part) {
   (void)part;
   return v_dot_i16(sums, weights, input);

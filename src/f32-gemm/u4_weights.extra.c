@@ -4,9 +4,12 @@
 #define WEIGHT_TYPE TP_U4
 #define UNIT_BYTES 1
 #define LOOP_K 2
-#define SHORT_TILES
 
 #include "src/kernel/f32_input.h"
+
+#if SIMD_REGISTERS == 16
+#define SHORT_TILES
+#endif
 
 TP_INLINE vu32 load_weights(const char* w, size_t part, const struct tp_strip* strip) {
   const vu32 bytes = v_load_as(TP_U8, w, LANES);

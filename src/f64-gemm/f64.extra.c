@@ -8,6 +8,7 @@
 #define SUM_TYPE TP_F64
 #define OUTPUT_TYPES TP_TYPE_BIT(TP_F64)
 #define UNIT_BYTES 8
+#define ACCUMULATOR vf64
 #define PART_K 1
 #define LOOP_K 1
 #define VECTOR_COLUMNS (SIMD_LANES / 2)

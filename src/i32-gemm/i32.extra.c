@@ -12,9 +12,8 @@
 #define PART_K 1
 #define LOOP_K 1
 
-#if SIMD_LANES == 4
-#define SHORT_TILES  // SSE2 spends registers on emulating the multiply.
-#endif
+// The multiply is the slow part, and takes a register of its own.
+#define SHORT_TILES
 
 TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t part) {
   (void)part;

@@ -12,7 +12,7 @@
 #define PART_K DOT_K
 #define LOOP_K (DOT_K * 8 / WEIGHT_BITS)
 
-#if SIMD_LANES == 4 || WEIGHT_BITS == 4
+#if DOT_K == 2 && (SIMD_LANES != 8 || WEIGHT_BITS == 4)
 #define SHORT_TILES
 #endif
 

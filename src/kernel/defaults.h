@@ -19,6 +19,11 @@
 typedef INPUT_VECTOR input_t;
 typedef WEIGHTS_VECTOR weights_t;
 
+// The type that multiply_add() works in.
+#ifndef ACCUMULATOR
+#define ACCUMULATOR vu32
+#endif
+
 // PART_K, if the last iteration may stop after its first part.
 #ifndef K_STEP
 #define K_STEP LOOP_K

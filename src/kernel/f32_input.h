@@ -7,19 +7,29 @@
 
 #define INPUT_TYPE TP_F32
 #define SUM_TYPE TP_F32
+#define ACCUMULATOR vf32
 #define PART_K 1
 
 #ifndef OUTPUT_TYPES
 #define OUTPUT_TYPES TP_TYPE_BIT(TP_F32)
 #endif
 
-// Families with more than two weights in a unit set LOOP_K themselves.
-#ifndef LOOP_K
+// Narrow vectors leave little time for the loop's own instructions, so they take two steps.
+#if !defined(LOOP_K) && SIMD_LANES == 16
+#define LOOP_K 1
+#elif !defined(LOOP_K)
 #define LOOP_K 2
 #define K_STEP 1
 #endif
 
 TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t part) {
   (void)part;
+#if defined(__x86_64__) && defined(__FMA__)
+  // Given the choice of forms, gcc copies the sums between registers.
+  vf32 result = (vf32)sums;
+  __asm__("vfmadd231ps %2, %1, %0" : "+v"(result) : "v"(weights), "v"(input));
+  return (vu32)result;
+#else
   return (vu32)v_fma((vf32)weights, (vf32)input, (vf32)sums);
+#endif
 }

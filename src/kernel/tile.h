@@ -15,7 +15,23 @@
 
 // Hides where a pointer came from, so that the compiler reloads through it
 // instead of keeping what it read in registers that the sums need.
-#define FORGET(pointer) __asm__("" : "+r"(pointer))
+#define FORGET(pointer) __asm__ volatile("" : "+r"(pointer))
+
+// x86 cores reorder instructions well, and compilers that also try run out of registers.
+#ifdef __x86_64__
+#define KEEP_IN_ORDER(vector) __asm__ volatile("" : "+v"(vector))
+#else
+#define KEEP_IN_ORDER(vector) (void)(vector)
+#endif
+
+// gcc copies a vector around each change of type, so the loop keeps the instruction's own.
+typedef ACCUMULATOR accumulators_t[MAX_ROWS][MAX_VECTORS];
+
+TP_INLINE ACCUMULATOR accumulate(ACCUMULATOR sums, weights_t weights, input_t input, size_t part) {
+  sums = (ACCUMULATOR)multiply_add((vu32)sums, weights, input, part);
+  KEEP_IN_ORDER(sums);
+  return sums;
+}
 
 struct cursor {
   const char* a[MAX_ROWS];
@@ -32,43 +48,50 @@ TP_INLINE weights_t weights_at(const struct cursor* at, size_t vector, size_t pa
                                const struct tp_strip* strip) {
   const char* w =
       at->w[vector / PANEL_VECTORS] + vector % PANEL_VECTORS * VECTOR_COLUMNS * UNIT_BYTES;
-  return load_weights(w, part % PARTS_PER_ROW, strip);
+  weights_t weights = load_weights(w, part % PARTS_PER_ROW, strip);
+  KEEP_IN_ORDER(weights);
+  return weights;
 }
 
 // Holds the shorter side of the tile in registers and streams the other past it.
-TP_INLINE void multiply_part(size_t rows, size_t vectors, tile_t sums, struct cursor* at,
+TP_INLINE void multiply_part(size_t rows, size_t vectors, accumulators_t sums, struct cursor* at,
                              size_t part, const struct tp_strip* strip) {
   if (rows < vectors || HOLDS_INPUT) {
     input_t input[MAX_ROWS];
     FOR_EACH(m, rows) { input[m] = load_input(at->a[m] + at->a_offset, part); }
     FOR_EACH(v, vectors) {
       const weights_t weights = weights_at(at, v, part, strip);
-      FOR_EACH(m, rows) { sums[m][v] = multiply_add(sums[m][v], weights, input[m], part); }
+      FOR_EACH(m, rows) { sums[m][v] = accumulate(sums[m][v], weights, input[m], part); }
     }
   } else {
     weights_t weights[MAX_VECTORS];
     FOR_EACH(v, vectors) { weights[v] = weights_at(at, v, part, strip); }
     FOR_EACH(m, rows) {
       const input_t input = load_input(at->a[m] + at->a_offset, part);
-      FOR_EACH(v, vectors) { sums[m][v] = multiply_add(sums[m][v], weights[v], input, part); }
+      FOR_EACH(v, vectors) { sums[m][v] = accumulate(sums[m][v], weights[v], input, part); }
     }
   }
   FOR_EACH(p, panels_of(vectors)) {
     if ((part + 1) % PARTS_PER_ROW == 0) {
       at->w[p] += at->w_stride;
-    } else if ((rows + 2) * vectors + 3 > SIMD_REGISTERS) {
+    } else if ((rows + 2) * vectors + 6 > SIMD_REGISTERS) {
       FORGET(at->w[p]);
     }
   }
 }
 
-TP_INLINE void multiply(size_t rows, size_t vectors, tile_t sums, struct cursor* at, size_t k,
+TP_INLINE void multiply(size_t rows, size_t vectors, tile_t tile, struct cursor* at, size_t k,
                         const struct tp_strip* strip) {
   const size_t loop_bytes = LOOP_K * tp_type_bytes(INPUT_TYPE);
   const size_t end = at->a_offset + k / LOOP_K * loop_bytes;
   // Two tiles between them can fetch all of the next strip.
   const size_t prefetches =
       tp_divide_up(LOOP_K / ROW_K * vectors * VECTOR_COLUMNS * UNIT_BYTES, 2 * TP_CACHE_LINE);
+  accumulators_t sums;
+  FOR_TILE(m, v) {
+    sums[m][v] = (ACCUMULATOR)tile[m][v];
+    KEEP_IN_ORDER(sums[m][v]);
+  }
   TP_NO_UNROLL
   for (; at->a_offset != end; at->a_offset += loop_bytes) {
     FOR_EACH(part, LOOP_K / PART_K) { multiply_part(rows, vectors, sums, at, part, strip); }
@@ -85,6 +108,10 @@ TP_INLINE void multiply(size_t rows, size_t vectors, tile_t sums, struct cursor*
   if (K_STEP != LOOP_K && k % LOOP_K != 0) {
     multiply_part(rows, vectors, sums, at, 0, strip);
   }
+  FOR_TILE(m, v) {
+    KEEP_IN_ORDER(sums[m][v]);
+    tile[m][v] = (vu32)sums[m][v];
+  }
 }
 
 TP_INLINE void start_sums(size_t rows, size_t vectors, tile_t sums, const struct tp_strip* strip,
@@ -100,23 +127,46 @@ TP_INLINE void start_sums(size_t rows, size_t vectors, tile_t sums, const struct
   }
 }
 
-TP_INLINE vf32 block_scales(const struct tp_strip* strip, size_t block, size_t vector) {
-  const char* scales = strip->w_scales + block * strip->w_scales_stride +
-                       vector / PANEL_VECTORS * strip->w_scales_panel_stride +
-                       vector % PANEL_VECTORS * VECTOR_COLUMNS * sizeof(uint16_t);
-  const bool is_f16 = SCALING == tp_weight_scales && strip->w_scales_type == TP_F16;
-  return (vf32)(is_f16 ? v_load_as(TP_F16, scales, LANES) : v_load_as(TP_BF16, scales, LANES));
+TP_INLINE void load_block_scales(enum tp_type type, size_t vectors, vf32* scales, const char* from,
+                                 size_t panel_stride) {
+  FOR_EACH(v, vectors) {
+    const char* panel = from + v / PANEL_VECTORS * panel_stride;
+    scales[v] =
+        (vf32)v_load_as(type, panel + v % PANEL_VECTORS * VECTOR_COLUMNS * sizeof(uint16_t), LANES);
+  }
 }
 
-// The registers hold one block's sums, so the totals wait in memory.
+TP_INLINE void fold_block(size_t rows, size_t vectors, vu32* totals, tile_t sums,
+                          const struct cursor* at, const struct tp_strip* strip, size_t block) {
+  vf32 w_scales[MAX_VECTORS];
+  const char* from = strip->w_scales + block * strip->w_scales_stride;
+  if (SCALING == tp_unscaled_blocks) {
+    FOR_EACH(v, vectors) { w_scales[v] = v_splat(1); }
+  } else if (SCALING == tp_weight_scales && __builtin_expect(strip->w_scales_type == TP_F16, 0)) {
+    load_block_scales(TP_F16, vectors, w_scales, from, strip->w_scales_panel_stride);
+  } else {
+    load_block_scales(TP_BF16, vectors, w_scales, from, strip->w_scales_panel_stride);
+  }
+  FOR_EACH(m, rows) {
+    const vf32 a_scale =
+        SCALING == tp_weight_and_input_scales
+            ? (vf32)v_load_splat(at->a[m] + strip->a_scales_offset + block * sizeof(float))
+            : v_splat(1);
+    FOR_EACH(v, vectors) {
+      const vf32 sum = WIDEN_BLOCK_SUM(sums[m][v / WIDENING], v % WIDENING);
+      totals[m * vectors + v] =
+          (vu32)v_fma(sum, w_scales[v] * a_scale, (vf32)totals[m * vectors + v]);
+    }
+  }
+}
+
+// The registers hold one block's sums, so the totals of a large tile wait in memory.
 TP_INLINE void multiply_blocks(size_t rows, size_t narrow_vectors, tile_t sums, struct cursor* at,
                                const struct tp_strip* strip) {
   const size_t vectors = narrow_vectors * WIDENING;
+  const bool is_large = (rows * 2 + 1) * vectors + 4 > SIMD_REGISTERS;
   vu32 memory[MAX_ROWS * MAX_VECTORS];
   vu32* totals = memory;
-  if (rows * vectors * 2 + 6 > SIMD_REGISTERS) {
-    FORGET(totals);
-  }
   FOR_TILE(m, v) { totals[m * vectors + v] = sums[m][v]; }
   for (size_t block = 0, left = strip->k; left != 0; block++) {
     const size_t k = tp_min(left, strip->block_k);
@@ -126,19 +176,13 @@ TP_INLINE void multiply_blocks(size_t rows, size_t narrow_vectors, tile_t sums, 
       __builtin_unreachable();
     }
     multiply(rows, narrow_vectors, sums, at, k, strip);
-    FOR_EACH(v, vectors) {
-      const vf32 w_scale =
-          SCALING == tp_unscaled_blocks ? v_splat(1) : block_scales(strip, block, v);
-      FOR_EACH(m, rows) {
-        vf32 scale = w_scale;
-        if (SCALING == tp_weight_and_input_scales) {
-          scale *= (vf32)v_load_splat(at->a[m] + strip->a_scales_offset + block * sizeof(float));
-        }
-        vu32* total = &totals[m * vectors + v];
-        *total =
-            (vu32)v_fma(WIDEN_BLOCK_SUM(sums[m][v / WIDENING], v % WIDENING), scale, (vf32)*total);
-      }
+    if (is_large) {
+      FORGET(totals);
     }
+    fold_block(rows, vectors, totals, sums, at, strip, block);
+  }
+  if (is_large) {
+    FORGET(totals);
   }
   FOR_TILE(m, v) { sums[m][v] = totals[m * vectors + v]; }
 }

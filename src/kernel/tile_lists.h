@@ -27,6 +27,12 @@
 
 // clang-format off
 #if defined(TILES)
+#elif SIMD_REGISTERS == 32 && defined(SHORT_TILES)
+#define PANEL_VECTORS 4
+#define TILES(X)                                              \
+  X(1, V4) X(2, V4) X(3, V4) X(4, V4)                         \
+  X(1, V2) X(4, V2)                                           \
+  X(1, V1) X(4, V1)
 #elif SIMD_REGISTERS == 32
 #define PANEL_VECTORS 4
 #define TILES(X)                                              \
@@ -34,7 +40,10 @@
   X(1, V4) X(2, V4) X(3, V4) X(4, V4) X(5, V4) X(6, V4)       \
   X(1, V2) X(2, V2) X(4, V2) X(8, V2)                         \
   X(1, V1) X(2, V1) X(4, V1) X(8, V1)
-#elif defined(SHORT_TILES)
+#elif defined(SHORT_TILES) && !SIMD_HAS_F16  // The oldest sets emulate much, in many registers.
+#define PANEL_VECTORS 2
+#define TILES(X) X(1, V2) X(3, V2) X(1, V1) X(3, V1)
+#elif defined(SHORT_TILES) || SIMD_LANES == 4
 #define PANEL_VECTORS 2
 #define TILES(X)                                              \
   X(1, V4)                                                    \

@@ -27,12 +27,11 @@ static inline float tp_round_up_to_bf16(float value) {
 
 // The qd8 parameters for a range that includes zero. The scale is NaN if the range is not finite.
 static inline struct xnn_quantization_params tp_qd8_params(struct tp_range range) {
-  // In f64 the span cannot overflow.
-  const double span = (double)range.highest - (double)range.lowest;
-  if (!range.is_finite || span == 0) {
-    return (struct xnn_quantization_params){INT8_MAX, range.is_finite ? 1.0F : NAN};
+  if (!range.is_finite) {
+    return (struct xnn_quantization_params){0, NAN};
   }
-  // A smaller scale would be flushed to zero.
+  // In f64 the span cannot overflow. A scale under FLT_MIN would be flushed to zero.
+  const double span = (double)range.highest - (double)range.lowest;
   const float step = (float)(span * (1.0 / 255));
   const float scale = step > FLT_MIN ? step : FLT_MIN;
   return (struct xnn_quantization_params){INT8_MIN + (int32_t)(0.5F - range.lowest / scale), scale};

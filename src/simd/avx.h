@@ -76,8 +76,6 @@ TP_INLINE vf32 v_widen_f16(vu32 bytes) { return _mm256_cvtph_ps(low_128(bytes));
 TP_INLINE vu32 v_narrow_f16(vf32 v) {
   return from_128(_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
-#else
-#include "src/simd/soft_f16.h"
 #endif
 
 #ifdef __FMA__
@@ -91,3 +89,7 @@ TP_INLINE vf64 v_fma_f64(vf64 a, vf64 b, vf64 c) { return a * b + c; }
 TP_INLINE vf32 v_min(vf32 a, vf32 b) { return _mm256_min_ps(a, b); }
 TP_INLINE vf32 v_max(vf32 a, vf32 b) { return _mm256_max_ps(a, b); }
 TP_INLINE vi32 v_round(vf32 v) { return (vi32)_mm256_cvtps_epi32(v); }
+
+#ifndef __F16C__
+#include "src/simd/soft_f16.h"
+#endif

@@ -64,8 +64,6 @@ TP_INLINE vu32 v_narrow_u8(vu32 v) {
                                        26, 28, 30);
 }
 
-#include "src/simd/soft_f16.h"
-
 TP_INLINE vf32 v_fma(vf32 a, vf32 b, vf32 c) { return a * b + c; }
 TP_INLINE vf64 v_fma_f64(vf64 a, vf64 b, vf64 c) { return a * b + c; }
 TP_INLINE vf32 v_min(vf32 a, vf32 b) { return v_select(a < b, a, b); }
@@ -73,3 +71,5 @@ TP_INLINE vf32 v_max(vf32 a, vf32 b) { return v_select(a > b, a, b); }
 
 // The last place of 1.5 * 2^23 is worth 1, so the addition does the rounding.
 TP_INLINE vi32 v_round(vf32 v) { return (vi32)((vu32)(v + 0x1.8p23F) - 0x4B400000U); }
+
+#include "src/simd/soft_f16.h"

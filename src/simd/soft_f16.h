@@ -5,13 +5,14 @@
 #define SIMD_HAS_F16 0
 
 TP_INLINE vf32 v_widen_f16(vu32 bytes) {
-  const vu32 half = v_widen_u16(bytes) << 16;
-  const vu32 sign = half & 0x80000000U;
-  const vu32 magnitude = (half ^ sign) >> 3;
+  const vu32 shifted = (vu32)((vi32)(v_widen_u16(bytes) << 16) >> 3);
   // With 224 added, the largest f16 exponent becomes the largest f32 one and survives the scaling.
-  const vf32 normal = (vf32)(magnitude + (224U << 23)) * 0x1p-112F;
-  const vf32 subnormal = (vf32)(magnitude | (113U << 23)) - 0x1p-14F;
-  return (vf32)((vu32)v_select(normal < 0x1p-14F, subnormal, normal) | sign);
+  const vf32 normal = (vf32)(shifted | (224U << 23)) * 0x1p-112F;
+  // A subnormal has gained a leading 1 and lost half its worth. Undoing that shrinks no other
+  // value.
+  const vf32 magnitude = v_abs(normal);
+  const vf32 least = v_min(magnitude, magnitude + magnitude - 0x1p-14F);
+  return (vf32)((vu32)least | ((vu32)normal ^ (vu32)magnitude));
 }
 
 TP_INLINE vu32 v_narrow_f16(vf32 v) {
