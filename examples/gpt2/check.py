@@ -161,7 +161,7 @@ def print_perplexity(comparison: Comparison, ids: list[int]) -> None:
     print(f"{'':12}{'perplexity':>12}{'KL divergence':>15}{'same best token':>17}")
     for name, total in sums.items():
         loss, divergence, same = (total / count).tolist()
-        print(f"{name:12}{math.exp(loss):12.3f}{divergence:15.1e}{same:17.2%}")
+        print(f"{name:12}{math.exp(loss):12.3f}{max(divergence, 0):15.1e}{same:17.2%}")
 
 
 def time_reference(model: Any, ids: list[int]) -> tuple[float, float]:  # noqa: ANN401

@@ -38,8 +38,8 @@ def find_folder(name: str, files: list[str]) -> Path:
         return Path(name)
     if Path(name).exists():
         sys.exit(f"gpt2: {name} is a file; name the folder that holds it")
-    if name.startswith(("/", ".", "~")) or name.count("/") > 1:
-        sys.exit(f"gpt2: there is no folder {name}")
+    if name.startswith(("/", ".", "~")) or name.count("/") != 1:
+        sys.exit(f"gpt2: {name} is not a folder, nor a name such as {DEFAULT_MODEL}")
     from huggingface_hub import snapshot_download  # Slow to import.
 
     try:
