@@ -256,24 +256,28 @@ tp_step StepList::Elementwise() {
 }
 
 std::string StepList::Check(bool packed, pthreadpool_t pool) const {
-  std::vector<tp_step> steps = steps_;
-  std::vector<std::shared_ptr<tp_weights>> owned;
-  xnn_status status = xnn_status_success;
-  for (tp_step& step : steps) {
-    if (!packed || step.kind != TP_PRODUCT || status != xnn_status_success) continue;
-    tp_weights* weights = nullptr;
-    status = tp_pack_weights(step.k, n_, step.y, step.x.type, 0, &weights);
-    owned.emplace_back(weights, tp_delete_weights);
-    step = tp_packed_product(step.x, weights);
-  }
+  const std::string problem = Check([&] {
+    std::vector<tp_step> steps = steps_;
+    std::vector<std::shared_ptr<tp_weights>> owned;
+    for (tp_step& step : steps) {
+      if (!packed || step.kind != TP_PRODUCT) continue;
+      tp_weights* weights = nullptr;
+      const xnn_status status = tp_pack_weights(step.k, n_, step.y, step.x.type, 0, &weights);
+      if (status != xnn_status_success) return status;
+      owned.emplace_back(weights, tp_delete_weights);
+      step = tp_packed_product(step.x, weights);
+    }
+    return tp_gemm(m_, n_, steps.data(), steps.size(), XNN_FLAG_DONT_SPIN_WORKERS, pool);
+  });
+  return packed && !problem.empty() ? "packed: " + problem : problem;
+}
+
+std::string StepList::Check(const std::function<xnn_status()>& run) const {
   const Array& output = arrays_[0];
   const Array before = output.CopyAs(output.type());
-  if (status == xnn_status_success) status = tp_gemm_check(m_, n_, steps.data(), steps.size(), 0);
-  if (status == xnn_status_success)
-    status = tp_gemm(m_, n_, steps.data(), steps.size(), XNN_FLAG_DONT_SPIN_WORKERS, pool);
-  const std::string problem = status == xnn_status_success ? Mismatch(before) : tp_last_error();
+  const std::string problem = run() == xnn_status_success ? Mismatch(before) : tp_last_error();
   std::memcpy(output.data(), before.data(), before.bytes());
-  return problem.empty() ? "" : problem + (packed ? "; packed, " : "; plain, ") + Describe();
+  return problem.empty() ? "" : problem + "; " + Describe();
 }
 
 std::string StepList::Mismatch(const Array& before) const {

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,8 @@ class StepList {
   // Calls tp_gemm on the original output, with the right-hand sides packed or plain. Returns what
   // went wrong, or "". Of a large product it checks an even sample.
   std::string Check(bool packed, pthreadpool_t pool) const;
+  // The same for any other way to run steps().
+  std::string Check(const std::function<xnn_status()>& run) const;
 
   const std::vector<tp_step>& steps() const { return steps_; }
 
