@@ -3,8 +3,7 @@
 #define NAME f32_bf16w
 #define WEIGHT_TYPE TP_BF16
 #define UNIT_BYTES 4
-#define LOOP_K 2
-#define K_STEP 1
+#define TALL_TILES
 
 #include "src/kernel/f32_input.h"
 

@@ -3,6 +3,7 @@
 #define NAME f32_qc8w
 #define WEIGHT_TYPE TP_I8
 #define UNIT_BYTES 1
+#define TALL_TILES
 
 #include "src/kernel/f32_input.h"
 

@@ -3,7 +3,8 @@
 #define NAME f32_qc4w
 #define WEIGHT_TYPE TP_U4
 #define UNIT_BYTES 1
-#define LOOP_K 2
+#define K_STEP 2
+#define TALL_TILES
 
 #include "src/kernel/f32_input.h"
 

@@ -10,8 +10,26 @@
 #define UNIT_BYTES 8
 #define ACCUMULATOR vf64
 #define PART_K 1
-#define LOOP_K 1
+#define K_STEP 1
 #define VECTOR_COLUMNS (SIMD_LANES / 2)
+
+#ifdef TP_SIMD_NEON
+
+#define HOLDS_INPUT 1
+#define LOOP_K 2
+
+TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t part) {
+  if (part == 0) {
+    MULTIPLY_ADD("fmla %0.2d, %1.2d, %2.d[0]", sums, weights, "w", input);
+  } else {
+    MULTIPLY_ADD("fmla %0.2d, %1.2d, %2.d[1]", sums, weights, "w", input);
+  }
+  return sums;
+}
+
+#else
+
+#define LOOP_K 1
 
 TP_INLINE vu32 load_input(const char* a, size_t part) {
   double value;
@@ -23,5 +41,7 @@ TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t part) {
   (void)part;
   return (vu32)v_fma_f64((vf64)weights, (vf64)input, (vf64)sums);
 }
+
+#endif
 
 #include "src/kernel/family.h"

@@ -3,11 +3,16 @@
 #pragma once
 
 #include "src/kernel/kernel.h"
+
+#define WEIGHT_TYPE (WEIGHT_BITS == 8 ? TP_I8 : TP_U4)
+
+#ifdef TP_SIMD_NEON
+#include "src/i8-gemm/neon_input.h"
+#else
 #include "src/kernel/word_input.h"
 #include "src/simd/dot.h"
 
 #define INPUT_TYPE DOT_INPUT_TYPE
-#define WEIGHT_TYPE (WEIGHT_BITS == 8 ? TP_I8 : TP_U4)
 #define UNIT_BYTES DOT_K
 #define PART_K DOT_K
 #define LOOP_K (DOT_K * 8 / WEIGHT_BITS)
@@ -26,3 +31,4 @@ TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t part) {
   (void)part;
   return v_dot_i8(sums, weights, input);
 }
+#endif

@@ -9,6 +9,11 @@
 #define NAME_SUFFIX
 #endif
 
+// Further tiles, whose loops load only 32 bits of each row of input. Their names end in _ld32.
+#ifndef LD32_TILES
+#define LD32_TILES(X)
+#endif
+
 // The types of load_input() and load_weights().
 #ifndef INPUT_VECTOR
 #define INPUT_VECTOR vu32
@@ -24,7 +29,7 @@ typedef WEIGHTS_VECTOR weights_t;
 #define ACCUMULATOR vu32
 #endif
 
-// PART_K, if the last iteration may stop after its first part.
+// Less than LOOP_K, by a power of two, if the last iteration may stop early.
 #ifndef K_STEP
 #define K_STEP LOOP_K
 #endif
@@ -34,9 +39,15 @@ typedef WEIGHTS_VECTOR weights_t;
 #define VECTOR_COLUMNS SIMD_LANES
 #endif
 
-// Set where one load of input serves several parts, and so stays in a register anyway.
+// Set where multiply_add() picks its part from a lane of the input, as NEON's instructions can.
+// One load of each row then serves a whole iteration, and there is no load_input().
 #ifndef HOLDS_INPUT
 #define HOLDS_INPUT 0
+#endif
+
+// 2 where one instruction multiplies two rows by two columns; see pair_up() in tile.h.
+#ifndef TIED_ROWS
+#define TIED_ROWS 1
 #endif
 
 #ifndef PREFETCHES

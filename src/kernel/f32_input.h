@@ -14,14 +14,20 @@
 #define OUTPUT_TYPES TP_TYPE_BIT(TP_F32)
 #endif
 
-// Narrow vectors leave little time for the loop's own instructions, so they take two steps.
-#if !defined(LOOP_K) && SIMD_LANES == 16
-#define LOOP_K 1
-#elif !defined(LOOP_K)
-#define LOOP_K 2
+#ifndef K_STEP
 #define K_STEP 1
 #endif
 
+#ifdef TP_SIMD_NEON
+#define LOOP_K 4
+TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t part) {
+  MULTIPLY_ADD_LANE("fmla %0.4s, %1.4s, %2.s", sums, weights, "w", input, part)
+  return sums;
+}
+#else
+// Narrow vectors leave little time for the loop's own instructions, so they take two steps.
+// So does a unit of two weights.
+#define LOOP_K (SIMD_LANES == 16 && WEIGHT_TYPE != TP_BF16 && WEIGHT_TYPE != TP_U4 ? 1 : 2)
 TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t part) {
   (void)part;
 #if defined(__x86_64__) && defined(__FMA__)
@@ -33,3 +39,4 @@ TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t part) {
   return (vu32)v_fma((vf32)weights, (vf32)input, (vf32)sums);
 #endif
 }
+#endif

@@ -5,18 +5,24 @@
 #include "src/kernel/tile.h"
 
 #define KERNEL_SHAPE(rows, columns) _gemm_##rows##x##columns##__
-#define KERNEL(rows, columns) \
-  TP_PASTE(TP_PASTE(NAME, KERNEL_SHAPE(rows, columns)), TP_PASTE(TP_ISA, NAME_SUFFIX))
+#define KERNEL(rows, columns, suffix) \
+  TP_PASTE(TP_PASTE(NAME, KERNEL_SHAPE(rows, columns)), TP_PASTE(TP_ISA, suffix))
 
-#define DEFINE_KERNEL(rows, columns)                                                     \
-  static void KERNEL(rows, columns)(struct tp_strip * strip, size_t first, size_t end) { \
-    run_tiles(rows, (columns) / VECTOR_COLUMNS, strip, first, end);                      \
+#define DEFINE(rows, columns, loop_k, name)                                 \
+  static void name(struct tp_strip* strip, size_t first, size_t end) {      \
+    run_tiles(rows, (columns) / VECTOR_COLUMNS, loop_k, strip, first, end); \
   }
+#define DEFINE_KERNEL(rows, columns) \
+  DEFINE(rows, columns, LOOP_K, KERNEL(rows, columns, NAME_SUFFIX))
+#define DEFINE_LD32_KERNEL(rows, columns) \
+  DEFINE(rows, columns, 4 / tp_type_bytes(INPUT_TYPE), KERNEL(rows, columns, _ld32))
+LD32_TILES(DEFINE_LD32_KERNEL)
 TILES(DEFINE_KERNEL)
 
-#define LIST_KERNEL(rows, columns) \
-  {TP_QUOTE(KERNEL(rows, columns)), KERNEL(rows, columns), rows, columns},
-static const struct tp_kernel kernels[] = {TILES(LIST_KERNEL)};
+#define LIST(rows, columns, name) {TP_QUOTE(name), name, rows, columns},
+#define LIST_KERNEL(rows, columns) LIST(rows, columns, KERNEL(rows, columns, NAME_SUFFIX))
+#define LIST_LD32_KERNEL(rows, columns) LIST(rows, columns, KERNEL(rows, columns, _ld32))
+static const struct tp_kernel kernels[] = {LD32_TILES(LIST_LD32_KERNEL) TILES(LIST_KERNEL)};
 _Static_assert(TP_COUNT(kernels) <= TP_MAX_KERNELS, "too many tiles");
 
 const struct tp_family TP_FOR_ISA(TP_PASTE(TP_PASTE(tp_, FAMILY), _family)) = {

@@ -17,9 +17,11 @@
 // instead of keeping what it read in registers that the sums need.
 #define FORGET(pointer) __asm__ volatile("" : "+r"(pointer))
 
-// x86 cores reorder instructions well, and compilers that also try run out of registers.
-#ifdef __x86_64__
+// Compilers that reorder the loop's instructions run out of registers.
+#if defined(__x86_64__)
 #define KEEP_IN_ORDER(vector) __asm__ volatile("" : "+v"(vector))
+#elif defined(__aarch64__)
+#define KEEP_IN_ORDER(vector) __asm__ volatile("" : "+w"(vector))
 #else
 #define KEEP_IN_ORDER(vector) (void)(vector)
 #endif
@@ -37,6 +39,7 @@ struct cursor {
   const char* a[MAX_ROWS];
   const char* w[MAX_VECTORS / PANEL_VECTORS];
   size_t a_offset;
+  size_t loop_k;  // A constant.
   size_t w_stride;
   uintptr_t prefetch;
   size_t prefetch_step;
@@ -44,19 +47,84 @@ struct cursor {
 
 TP_INLINE size_t panels_of(size_t vectors) { return (vectors + PANEL_VECTORS - 1) / PANEL_VECTORS; }
 
-TP_INLINE weights_t weights_at(const struct cursor* at, size_t vector, size_t part,
+// Counts in vectors of sums, or in halves of them where rows are tied.
+TP_INLINE weights_t weights_at(const struct cursor* at, size_t index, size_t part,
                                const struct tp_strip* strip) {
-  const char* w =
-      at->w[vector / PANEL_VECTORS] + vector % PANEL_VECTORS * VECTOR_COLUMNS * UNIT_BYTES;
+  enum { PER_PANEL = PANEL_VECTORS * TIED_ROWS, BYTES = VECTOR_COLUMNS * UNIT_BYTES / TIED_ROWS };
+  const char* w = at->w[index / PER_PANEL] + index % PER_PANEL * BYTES;
   weights_t weights = load_weights(w, part % PARTS_PER_ROW, strip);
   KEEP_IN_ORDER(weights);
   return weights;
 }
 
+TP_INLINE void leave_part(size_t rows, size_t vectors, struct cursor* at, size_t part) {
+  FOR_EACH(p, panels_of(vectors)) {
+    if ((part + 1) % PARTS_PER_ROW == 0) {
+      at->w[p] += at->w_stride;
+    } else if ((rows + 2) * vectors + 6 > SIMD_REGISTERS) {
+      FORGET(at->w[p]);
+    }
+  }
+}
+
+// Tied rows share two vectors: one for the low halves of both rows, and one for the high halves.
+// That holds for sums and for input, and doing it twice undoes it.
+TP_INLINE void pair_up(ACCUMULATOR* first, ACCUMULATOR* second) {
+  const vf64 a = (vf64)*first, b = (vf64)*second;
+  *first = (ACCUMULATOR)(vf64){a[0], b[0]};
+  *second = (ACCUMULATOR)(vf64){a[1], b[1]};
+}
+
+TP_INLINE void pair_up_sums(size_t rows, size_t vectors, accumulators_t sums) {
+  FOR_TILE(m, v) {
+    if (TIED_ROWS == 2 && m % 2 == 0) {
+      pair_up(&sums[m][v], &sums[m + 1][v]);
+    }
+  }
+}
+
+#if HOLDS_INPUT
+
+// Holds the input for `k` values, and streams the weights past it. Each vector of them is loaded
+// one turn early, for the sake of cores that run in order.
+TP_INLINE void multiply_parts(size_t rows, size_t vectors, accumulators_t sums, struct cursor* at,
+                              size_t k, const struct tp_strip* strip) {
+  const size_t turns = vectors * TIED_ROWS;
+  const size_t groups = tp_divide_up(rows, TIED_ROWS);
+  weights_t next = weights_at(at, 0, 0, strip);
+  ACCUMULATOR input[MAX_ROWS];
+  FOR_EACH(m, groups * TIED_ROWS) {
+    input[m] =
+        m < rows ? (ACCUMULATOR)v_load_bytes(at->a[m] + at->a_offset, k * tp_type_bytes(INPUT_TYPE))
+                 : input[m - 1];
+    if (m % TIED_ROWS != 0) {
+      pair_up(&input[m - 1], &input[m]);
+    }
+  }
+  FOR_EACH(part, k / PART_K) {
+    FOR_EACH(turn, turns) {
+      const weights_t weights = next;
+      if (turn + 1 < turns) {
+        next = weights_at(at, turn + 1, part, strip);
+      } else {
+        leave_part(rows, vectors, at, part);
+        next = part + 1 < k / PART_K ? weights_at(at, 0, part + 1, strip) : next;
+      }
+      FOR_EACH(group, groups) {
+        ACCUMULATOR* sum = &sums[group * TIED_ROWS + turn % TIED_ROWS][turn / TIED_ROWS];
+        const vu32 held = (vu32)input[group * TIED_ROWS + part % TIED_ROWS];
+        *sum = (ACCUMULATOR)multiply_add((vu32)*sum, weights, held, part);
+      }
+    }
+  }
+}
+
+#else
+
 // Holds the shorter side of the tile in registers and streams the other past it.
 TP_INLINE void multiply_part(size_t rows, size_t vectors, accumulators_t sums, struct cursor* at,
                              size_t part, const struct tp_strip* strip) {
-  if (rows < vectors || HOLDS_INPUT) {
+  if (rows < vectors) {
     input_t input[MAX_ROWS];
     FOR_EACH(m, rows) { input[m] = load_input(at->a[m] + at->a_offset, part); }
     FOR_EACH(v, vectors) {
@@ -71,30 +139,35 @@ TP_INLINE void multiply_part(size_t rows, size_t vectors, accumulators_t sums, s
       FOR_EACH(v, vectors) { sums[m][v] = accumulate(sums[m][v], weights[v], input, part); }
     }
   }
-  FOR_EACH(p, panels_of(vectors)) {
-    if ((part + 1) % PARTS_PER_ROW == 0) {
-      at->w[p] += at->w_stride;
-    } else if ((rows + 2) * vectors + 6 > SIMD_REGISTERS) {
-      FORGET(at->w[p]);
-    }
-  }
+  leave_part(rows, vectors, at, part);
 }
+
+TP_INLINE void multiply_parts(size_t rows, size_t vectors, accumulators_t sums, struct cursor* at,
+                              size_t k, const struct tp_strip* strip) {
+  FOR_EACH(part, k / PART_K) { multiply_part(rows, vectors, sums, at, part, strip); }
+}
+
+#endif
 
 TP_INLINE void multiply(size_t rows, size_t vectors, tile_t tile, struct cursor* at, size_t k,
                         const struct tp_strip* strip) {
-  const size_t loop_bytes = LOOP_K * tp_type_bytes(INPUT_TYPE);
-  const size_t end = at->a_offset + k / LOOP_K * loop_bytes;
+  const size_t loop_bytes = at->loop_k * tp_type_bytes(INPUT_TYPE);
+  const size_t end = at->a_offset + k / at->loop_k * loop_bytes;
   // Two tiles between them can fetch all of the next strip.
   const size_t prefetches =
-      tp_divide_up(LOOP_K / ROW_K * vectors * VECTOR_COLUMNS * UNIT_BYTES, 2 * TP_CACHE_LINE);
+      tp_divide_up(at->loop_k / ROW_K * vectors * VECTOR_COLUMNS * UNIT_BYTES, 2 * TP_CACHE_LINE);
+  const size_t tied_rows = tp_round_up(rows, TIED_ROWS);
   accumulators_t sums;
-  FOR_TILE(m, v) {
-    sums[m][v] = (ACCUMULATOR)tile[m][v];
-    KEEP_IN_ORDER(sums[m][v]);
+  FOR_EACH(m, tied_rows) {
+    FOR_EACH(v, vectors) {
+      sums[m][v] = (ACCUMULATOR)(m < rows ? tile[m][v] : (vu32){0});
+      KEEP_IN_ORDER(sums[m][v]);
+    }
   }
+  pair_up_sums(rows, vectors, sums);
   TP_NO_UNROLL
   for (; at->a_offset != end; at->a_offset += loop_bytes) {
-    FOR_EACH(part, LOOP_K / PART_K) { multiply_part(rows, vectors, sums, at, part, strip); }
+    multiply_parts(rows, vectors, sums, at, at->loop_k, strip);
     if (vectors == PANEL_VECTORS && PREFETCHES) {
       FOR_EACH(line, prefetches) {
         __builtin_prefetch((const void*)(at->prefetch + line * TP_CACHE_LINE), 0,
@@ -103,11 +176,16 @@ TP_INLINE void multiply(size_t rows, size_t vectors, tile_t tile, struct cursor*
       at->prefetch += at->prefetch_step;
     }
   }
-  _Static_assert(K_STEP == LOOP_K || (K_STEP == PART_K && LOOP_K == 2 * PART_K),
-                 "at most one part is left over");
-  if (K_STEP != LOOP_K && k % LOOP_K != 0) {
-    multiply_part(rows, vectors, sums, at, 0, strip);
+  // What is left takes half an iteration, a quarter, or both, so nothing is read past k.
+  _Static_assert(LOOP_K <= 4 * K_STEP, "at most two pieces are left over");
+  FOR_EACH(halvings, 2) {
+    const size_t piece = at->loop_k / 2 >> halvings;
+    if (piece >= K_STEP && (k & piece) != 0) {
+      multiply_parts(rows, vectors, sums, at, piece, strip);
+      at->a_offset += piece * tp_type_bytes(INPUT_TYPE);
+    }
   }
+  pair_up_sums(rows, vectors, sums);
   FOR_TILE(m, v) {
     KEEP_IN_ORDER(sums[m][v]);
     tile[m][v] = (vu32)sums[m][v];
@@ -172,7 +250,7 @@ TP_INLINE void multiply_blocks(size_t rows, size_t narrow_vectors, tile_t sums, 
     const size_t k = tp_min(left, strip->block_k);
     left -= k;
     FOR_TILE(m, v) { sums[m][v] = (vu32){0}; }
-    if (k < LOOP_K) {
+    if (k < K_STEP) {
       __builtin_unreachable();
     }
     multiply(rows, narrow_vectors, sums, at, k, strip);
@@ -187,16 +265,17 @@ TP_INLINE void multiply_blocks(size_t rows, size_t narrow_vectors, tile_t sums, 
   FOR_TILE(m, v) { sums[m][v] = totals[m * vectors + v]; }
 }
 
-TP_INLINE void run_tiles(size_t rows, size_t vectors, struct tp_strip* strip, size_t first,
-                         size_t end) {
+TP_INLINE void run_tiles(size_t rows, size_t vectors, size_t loop_k, struct tp_strip* strip,
+                         size_t first, size_t end) {
   for (size_t row = first; row < end; row += rows) {
     struct cursor at;
     FOR_EACH(m, rows) { at.a[m] = strip->a + (row + m) * strip->a_stride; }
     FOR_EACH(p, panels_of(vectors)) { at.w[p] = strip->w + p * strip->w_panel_stride; }
     at.a_offset = 0;
+    at.loop_k = loop_k;
     at.w_stride = strip->w_stride;
     at.prefetch = strip->prefetch;
-    at.prefetch_step = strip->prefetch_step;
+    at.prefetch_step = strip->prefetch_step / (LOOP_K / loop_k);
 
     tile_t sums;
     start_sums(rows, vectors * WIDENING, sums, strip, row);

@@ -17,8 +17,10 @@
 #else
 #define DOT(X)
 #endif
-#if defined(TP_GROUP_dot16)
+#if defined(TP_GROUP_dot16) || defined(TP_GROUP_fp16arith)
 #define SPECIAL(X) X(f16_fast)
+#elif defined(TP_GROUP_fhm)
+#define SPECIAL(X) X(f16)
 #elif defined(TP_GROUP_dotbf16)
 #define SPECIAL(X) X(bf16)
 #else

@@ -1,0 +1,176 @@
+#!/usr/bin/env python3
+"""Finds the inner loop of every matrix-multiply kernel in the objects of CMake build folders.
+
+Fails if any loop keeps a vector on the stack. For AArch64 objects it also prints the cycles that
+llvm-mca models for each family's main tile, and their share of the multiply-add limit: the cycles
+that the loop's multiplications would take alone.
+"""
+
+import argparse
+import re
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+ITERATIONS = 100
+
+
+@dataclass(frozen=True)
+class Core:
+    model: str  # llvm-mca's name.
+    title: str
+    sets: tuple[str, ...]  # From least to most preferred.
+
+
+OLDER_SETS = ("neon", "neonfp16arith", "neondot")
+CORES = (
+    Core("cortex-a55", "Cortex-A55", OLDER_SETS),
+    Core("neoverse-n1", "Neoverse N1", OLDER_SETS),
+    Core("neoverse-v2", "Neoverse V2", (*OLDER_SETS, "neonfhm", "neoni8mm")),
+)
+
+KERNEL = re.compile(r"(?P<family>\w+)_gemm_(?P<rows>\d+)x(?P<columns>\d+)__(?P<set>[a-z0-9]+)\w*")
+FUNCTION = re.compile(r"^[0-9a-f]+ <(.+)>:$", re.MULTILINE)
+INSTRUCTION = re.compile(r"^ *([0-9a-f]+):\s+(.+?)(?:\s+(?://|# ).*)?$", re.MULTILINE)
+BRANCH = re.compile(
+    r"(?:(?P<always>jmpq?|br?|retq?)|j\w+|b\.\w+|[ct]bn?z)(?: .*0x(?P<target>[0-9a-f]+) <| |$)"
+)
+MULTIPLY = re.compile(
+    r"v?(?:fn?madd|mulp|pmul|pmadd|pdp|dpbf16)|(?:f?ml|f?mul|smul|sdot|smmla).* v"
+)
+VECTOR = re.compile(r"%[xyz]mm\d|\b[vqdsh]\d+\b")
+# The products that an AArch64 instruction adds into each lane of its result, if not one.
+PRODUCTS_PER_LANE = {"sdot": 4, "smmla": 8}
+
+
+@dataclass(frozen=True)
+class Loop:
+    kernel: str
+    family: str
+    rows: int
+    columns: int
+    isa: str
+    is_arm: bool
+    body: tuple[str, ...]
+    spills: tuple[str, ...]
+
+    @property
+    def multiplies(self) -> list[str]:
+        return [line for line in self.body if MULTIPLY.match(line)]
+
+    @property
+    def k(self) -> int:
+        """The k of one iteration (AArch64 only)."""
+        products = 0
+        for line in self.multiplies:
+            mnemonic, lanes = re.findall(r"(\w+) v\d+\.(\d+)", line)[0]
+            products += int(lanes) * PRODUCTS_PER_LANE.get(mnemonic, 1)
+        in_pairs = self.multiplies[0].startswith("smmla")
+        return products // ((self.rows + (self.rows % 2 if in_pairs else 0)) * self.columns)
+
+
+def run(*command: str, text: str = "") -> str:
+    return subprocess.run(command, input=text, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def innermost_loops(code: Sequence[tuple[int, str]]) -> Iterator[list[str]]:
+    """Yields each straight run of instructions that ends in a conditional branch to its start."""
+    block: list[tuple[int, str]] = []
+    for address, line in code:
+        block.append((address, line))
+        if branch := BRANCH.match(line):
+            start = int(branch["target"] or "0", 16)
+            if not branch["always"] and block[0][0] <= start < address:
+                yield [line for at, line in block if at >= start]
+            block = []
+
+
+def find_loop(name: re.Match[str], listing: str, is_arm: bool) -> Loop:
+    code = [(int(at, 16), " ".join(line.split())) for at, line in INSTRUCTION.findall(listing)]
+    counted = [(sum(bool(MULTIPLY.match(i)) for i in body), body) for body in innermost_loops(code)]
+    multiplies, body = max(counted, default=(0, []))
+    if multiplies == 0:
+        sys.exit(f"{name[0]} has no loop that multiplies")
+    has_frame = any(
+        line in ("movq %rsp, %rbp", "mov x29, sp") or "x29, sp," in line for _, line in code
+    )
+    stack = re.compile(r"\[(?:sp|x29)\b|\(%r[sb]p" if has_frame else r"\[sp\b|\(%rsp")
+    # An inner loop has nothing to store, so a store through any pointer counts too.
+    store = re.compile(r"st" if is_arm else r".*\)$")
+    spills = [i for i in body if VECTOR.search(i) and (stack.search(i) or store.match(i))]
+    rows, columns = int(name["rows"]), int(name["columns"])
+    return Loop(
+        name[0], name["family"], rows, columns, name["set"], is_arm, tuple(body), tuple(spills)
+    )
+
+
+def loops_in(folder: Path) -> Iterator[Loop]:
+    for path in sorted(folder.glob("CMakeFiles/tilepack_*.dir/src/*-gemm/*.o")):
+        listing = run("llvm-objdump-19", "--disassemble", "--no-show-raw-insn", str(path))
+        head, *functions = FUNCTION.split(listing)
+        for symbol, code in zip(functions[::2], functions[1::2], strict=True):
+            if name := KERNEL.fullmatch(symbol):
+                yield find_loop(name, code, "aarch64" in head.partition("file format")[2])
+
+
+def model_cycles(core: Core, bodies: Sequence[Sequence[str]]) -> list[float]:
+    """The cycles of one iteration of each body."""
+    source = "loop:\n"
+    for body in bodies:
+        lines = (re.sub(r"0x[0-9a-f]+ <.*", "loop", line) for line in body)
+        source += "\n".join(("# LLVM-MCA-BEGIN", *lines, "# LLVM-MCA-END\n"))
+    options = ["-mtriple=aarch64", f"-mcpu={core.model}", f"-iterations={ITERATIONS}"]
+    options += ["-all-views=false", "-summary-view"]
+    report = run("llvm-mca-19", *options, text=source) if bodies else ""
+    return [int(total) / ITERATIONS for total in re.findall(r"Total Cycles: +(\d+)", report)]
+
+
+def main_tiles(loops: Sequence[Loop]) -> list[Loop]:
+    """The largest tile of each family and set, with its longest loop."""
+    by_size = sorted(loops, key=lambda loop: (loop.rows * loop.columns, len(loop.multiplies)))
+    return sorted({(i.family, i.isa): i for i in by_size}.values(), key=lambda loop: loop.kernel)
+
+
+def print_model(loops: Sequence[Loop]) -> None:
+    cells: dict[tuple[Core, Loop], str] = {}
+    for core in CORES:
+        able = [loop for loop in loops if loop.isa in core.sets]
+        cycles = model_cycles(core, [loop.body for loop in able])
+        limits = model_cycles(core, [loop.multiplies for loop in able])
+        for loop, taken, limit in zip(able, cycles, limits, strict=True):
+            cells[core, loop] = f"{taken:.1f} {limit / taken:4.0%}"
+    print(f"  {'modelled cycles, share of limit':40} k", *(f"{core.title:>12}" for core in CORES))
+    for loop in loops:
+        print(f"  {loop.kernel:39}{loop.k:3}", *(f"{cells.get((i, loop), '-'):>12}" for i in CORES))
+
+
+def report(folder: Path, pattern: str | None, shows_loops: bool) -> bool:
+    """Prints what there is to say of one build. Returns whether it is free of spills."""
+    loops = [loop for loop in loops_in(folder) if re.search(pattern or "", loop.kernel)]
+    if not loops and pattern is None:
+        sys.exit(f"{folder} holds no kernels")
+    spilling = [loop for loop in loops if loop.spills]
+    print(f"{folder}: {len(loops)} inner loops, {len(spilling)} with spills")
+    for loop in spilling:
+        print(f"  SPILL in {loop.kernel}: {len(loop.spills)} such as {loop.spills[0]}")
+    for loop in loops if shows_loops else ():
+        print(f"{loop.kernel}:", *loop.body, sep="\n    ")
+    if modelled := [loop for loop in loops if loop.is_arm and loop.isa != "portable"]:
+        print_model(main_tiles(modelled) if pattern is None else modelled)
+    return not spilling
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="+", type=Path, metavar="BUILD_FOLDER")
+    parser.add_argument("--kernels", metavar="REGEX", help="check and model just these")
+    parser.add_argument("--show", action="store_true", help="print the loops' instructions")
+    arguments = parser.parse_args()
+    results = [report(folder, arguments.kernels, arguments.show) for folder in arguments.folders]
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
