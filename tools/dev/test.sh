@@ -6,8 +6,8 @@ run_tests() {
   # Sanitizers' shadow memory may collide with a randomized address space.
   local launcher=()
   if setarch -R true 2>/dev/null; then launcher=(setarch -R); fi
-  "${launcher[@]}" ctest --test-dir "build/$1" -j "$jobs" --output-on-failure --no-tests=error \
-    --timeout 900 "${@:2}"
+  GTEST_BRIEF=1 "${launcher[@]}" ctest --test-dir "build/$1" -j "$jobs" --output-on-failure \
+    --no-tests=error --timeout 900 "${@:2}"
 }
 
 test_native() {
