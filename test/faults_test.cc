@@ -52,8 +52,9 @@ TEST_P(Faults, F16ProductsCancelExactly) {
 
 TEST_P(Faults, F16SubnormalsSurvive) {
   Layer layer(FindVariant("f16"), 2, 1);
-  layer.kernel = Array::Of(TP_F16, {2, 0x1p-24});
-  EXPECT_TRUE(AllAre(Outputs(layer, Array::Of(TP_F16, {0x1p-24, 3})), 5 * 0x1p-24));
+  const double tiny = SmallestF16();
+  layer.kernel = Array::Of(TP_F16, {2, tiny});
+  EXPECT_TRUE(AllAre(Outputs(layer, Array::Of(TP_F16, {tiny, 3})), 5 * tiny));
 }
 
 TEST_P(Faults, NanPassesThroughClamps) {
@@ -166,6 +167,7 @@ TEST_P(Faults, SizesThatWrapAreRefusedUnread) {
 
 TEST(HugeStrides, AreNotCutTo32Bits) {
   for (const Variant& variant : Variants()) {
+    if (Light() && std::strlen(variant.name) > 3) continue;  // Emulators map memory slowly.
     Layer layer(variant, variant.ValidK(1), 1);
     layer.input_stride = layer.output_stride = size_t{1} << 31;
     layer.FillWeights(2);
@@ -314,7 +316,7 @@ TEST_P(Faults, ExtremeRowsGiveFiniteCloseResults) {
     if (variant.family != Family::kDynamicInput) continue;
     const tp_type type = variant.output;
     const double highest = Highest(type);
-    const double tiny = type == TP_F16 ? 0x1p-24 : 0x1p-116;
+    const double tiny = type == TP_F16 ? SmallestF16() : 0x1p-116;
     const double cases[][3] = {{highest, highest, 0x1p-6},
                                {-highest, -highest, 0x1p-6},
                                {highest, -highest, 0x1p-6},

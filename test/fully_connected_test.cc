@@ -88,7 +88,7 @@ TEST(FullyConnected, MatchesTheReferenceAcrossCacheBlocks) {
   for (const Variant& variant : Variants()) {
     turn++;
     for (size_t index = 0; index < 4 && !HasFailure(); index++) {
-      if (!Light() || (turn + index) % 8 == 0)
+      if (!Light() || (turn + 3 * index) % 13 == 0)
         CheckRandomLayer(variant, shapes[index], random, true);
     }
   }

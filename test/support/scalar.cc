@@ -7,6 +7,11 @@
 #include <cmath>
 #include <cstdint>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#include <xmmintrin.h>
+#endif
+
 namespace tilepack_test {
 namespace {
 
@@ -47,7 +52,28 @@ uint16_t RoundToBf16(double value) {
   return static_cast<uint16_t>((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16);
 }
 
+bool ConversionsFlushF16() {
+#if defined(__x86_64__)
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  __get_cpuid(1, &eax, &ebx, &ecx, &edx);
+  if ((ecx & bit_F16C) == 0) return false;
+  const unsigned mode = _mm_getcsr();
+  __m128 value = _mm_set1_ps(0x1p-17F);
+  _mm_setcsr(mode | _MM_FLUSH_ZERO_ON);
+  __asm__ volatile("vcvtps2ph $0, %0, %0" : "+x"(value));
+  _mm_setcsr(mode);
+  return _mm_cvtss_f32(value) == 0;
+#else
+  return false;
+#endif
+}
+
 }  // namespace
+
+double SmallestF16() {
+  static const double smallest = ConversionsFlushF16() ? 0x1p-14 : 0x1p-24;
+  return smallest;
+}
 
 size_t SizeOf(tp_type type) { return kTraits[type].size; }
 const char* NameOf(tp_type type) { return kTraits[type].name; }
@@ -82,9 +108,10 @@ double Load(tp_type type, const void* data, size_t index) {
 }
 
 void Store(tp_type type, void* data, size_t index, double value) {
-  if (IsInteger(type)) value = std::clamp(std::rint(value), Lowest(type), Highest(type));
+  if (IsInteger(type)) value = std::fmin(std::fmax(std::rint(value), Lowest(type)), Highest(type));
   switch (type) {
     case TP_F16:
+      if (std::fabs(value) < 0x1p-14 && SmallestF16() == 0x1p-14) value *= 0;
       static_cast<uint16_t*>(data)[index] =
           fp16_ieee_from_fp32_value(fp32_from_bits(RoundToOddFloat(value)));
       break;

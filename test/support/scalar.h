@@ -23,6 +23,10 @@ double Highest(tp_type type);
 // The gap between neighbouring values of `type` around `value`, subnormals included.
 double Ulp(tp_type type, double value);
 
+// 2^-24, except under qemu 7 on x86. Its F16C conversions wrongly flush subnormals in the
+// library's floating-point mode, so there this is 2^-14 and Store flushes them too.
+double SmallestF16();
+
 double Load(tp_type type, const void* data, size_t index);
 
 // Rounds once, to nearest even. Integers saturate.
