@@ -25,5 +25,5 @@ tilepack_program(kernel_bench SOURCES gemm*.cc softmax*.cc compare/tensor.cc
 file(GLOB queue_sources CONFIGURE_DEPENDS queue*.cc)
 if(queue_sources AND TARGET tilepack-queue)
   tilepack_program(queue_bench SOURCES queue*.cc
-    LIBRARIES tilepack-queue benchmark::benchmark_main ${CMAKE_DL_LIBS})
+    LIBRARIES tilepack-queue ${OpenCL_LIBRARY} ${CMAKE_DL_LIBS})
 endif()
