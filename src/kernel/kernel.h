@@ -122,6 +122,10 @@ struct tp_family {
   uint8_t loop_k;  // The k of one loop iteration.
   uint8_t vector_columns;
   uint8_t panel_columns;
+  // Rows of input come in pairs, whose every 16 bytes hold the low halves of both rows in the
+  // first, and the high halves in the second. An odd last row is plain, so a tile with an odd
+  // number of rows must be the last. Each width has a kernel of an even number.
+  bool pairs_rows;
   enum tp_block_scaling scaling;
   size_t block_k;  // 0 if the weights bring their own.
   // Widths are vector_columns times a power of two. Each, up to a panel, has a kernel of one row.
