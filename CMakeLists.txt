@@ -7,7 +7,7 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 
 option(BUILD_SHARED_LIBS "Build shared libraries instead of static ones" OFF)
-option(TILEPACK_BUILD_QUEUE "Build the task queue, tilepack-queue" ON)
+option(TILEPACK_BUILD_QUEUE "Build the task queue, if OpenCL is found" ON)
 option(TILEPACK_BUILD_EXAMPLES "Build the examples and tools" ${PROJECT_IS_TOP_LEVEL})
 option(TILEPACK_BUILD_TESTS "Build the tests; needs googletest" ${GTest_FOUND})
 option(TILEPACK_BUILD_BENCHMARKS "Build the benchmarks; needs Google Benchmark" OFF)

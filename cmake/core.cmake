@@ -17,10 +17,6 @@ if(TILEPACK_SYMBOL_PREFIX)
 endif()
 
 function(tilepack_add_objects name)
-  if(NOT ARGN) # Temporary
-    file(CONFIGURE OUTPUT empty.c CONTENT "")
-    set(ARGN ${PROJECT_BINARY_DIR}/empty.c)
-  endif()
   add_library(${name} OBJECT ${ARGN})
   tilepack_compile_options(${name})
   set_target_properties(${name} PROPERTIES C_VISIBILITY_PRESET hidden)

@@ -33,7 +33,7 @@ function(tilepack_install_pc name description requires libraries private_librari
 endfunction()
 tilepack_install_pc(tilepack "${PROJECT_DESCRIPTION}" "" -lpthreadpool "-lcpuinfo -lm -pthread")
 if(TARGET tilepack-queue)
-  tilepack_install_pc(tilepack-queue "Tilepack's task queue" tilepack "" "-ldl -pthread")
+  tilepack_install_pc(tilepack-queue "Tilepack's task queue" tilepack "" "-lOpenCL -pthread")
 endif()
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -14,6 +14,8 @@ function(tilepack_compile_options target)
     -O2 -ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow
     "$<$<COMPILE_LANGUAGE:C>:-Wconversion;-Wno-sign-conversion>"
     "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>"
+    # Enumerators are C's integer constants.
+    "$<$<COMPILE_LANG_AND_ID:C,Clang>:-Wno-enum-enum-conversion;-Wno-enum-float-conversion>"
     $<$<BOOL:${TILEPACK_WERROR}>:-Werror>)
   if(TILEPACK_SANITIZE)
     target_compile_options(${target} PRIVATE

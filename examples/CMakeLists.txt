@@ -5,6 +5,6 @@ if(TILEPACK_BUILD_TESTS)
   set_tests_properties(${runs} PROPERTIES PASS_REGULAR_EXPRESSION "accuracy: 349 of 360")
 endif()
 
-if(TARGET tilepack-queue AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/tiled_gemm.c)
+if(TARGET tilepack-queue)
   tilepack_program(tiled_gemm SOURCES tiled_gemm.c LIBRARIES tilepack-queue)
 endif()

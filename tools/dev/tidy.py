@@ -31,6 +31,16 @@ def read_flags(builds: list[Path]) -> dict[Path, dict[str, list[str]]]:
     return flags
 
 
+def take_turns(flags: dict[Path, dict[str, list[str]]]) -> dict[Path, list[str]]:
+    turns: Counter[str] = Counter()
+    chosen = {}
+    for source, by_isa in sorted(flags.items()):
+        isa = min(by_isa, key=turns.__getitem__)
+        turns[isa] += 1
+        chosen[source] = by_isa[isa]
+    return chosen
+
+
 def passes(source: Path, flags: list[str]) -> bool:
     config = "test/.clang-tidy" if source.suffix == ".cc" else ".clang-tidy"
     command = ["clang-tidy-19", "--quiet", f"--config-file={config}", str(source), "--", *flags]
@@ -47,14 +57,8 @@ def main() -> int:
     parser.add_argument("sources", type=Path, nargs="+")
     arguments = parser.parse_args()
 
-    known = read_flags(arguments.build)
-    turns: Counter[str] = Counter()
-    chosen = []
-    for source in arguments.sources:
-        by_isa = known.get(source.resolve(), {"": PLAIN_FLAGS})
-        isa = min(by_isa, key=turns.__getitem__)
-        turns[isa] += 1
-        chosen.append(by_isa[isa])
+    known = take_turns(read_flags(arguments.build))
+    chosen = [known.get(source.resolve(), PLAIN_FLAGS) for source in arguments.sources]
     with ThreadPoolExecutor(arguments.jobs) as pool:
         return 0 if all(list(pool.map(passes, arguments.sources, chosen))) else 1
 
