@@ -22,8 +22,7 @@ endif()
 tilepack_program(kernel_bench SOURCES gemm*.cc softmax*.cc compare/tensor.cc
   LIBRARIES tilepack_internal benchmark::benchmark_main)
 
-file(GLOB queue_sources CONFIGURE_DEPENDS queue*.cc)
-if(queue_sources AND TARGET tilepack-queue)
+if(TARGET tilepack-queue)
   tilepack_program(queue_bench SOURCES queue*.cc
     LIBRARIES tilepack-queue ${OpenCL_LIBRARY} ${CMAKE_DL_LIBS})
 endif()

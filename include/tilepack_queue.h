@@ -98,7 +98,7 @@ void tp_buffer_release(tp_buffer_t buffer);
 // Where tp_gemm() and tp_softmax() take the address of a matrix, a task takes a tp_buffer_t, or an
 // address inside one. The description is copied. A task starts after the `after_count` tasks in
 // `after`, which may belong to any queue, and after the earlier tasks of its own queue that write
-// what it uses or read what it writes. `task_out` may be NULL.
+// what it uses or read what it writes. `task_out` may be NULL; a refusal leaves it as it is.
 
 typedef struct tp_task* tp_task_t;
 

@@ -107,6 +107,7 @@ struct tp_queue {
   size_t in_flight;
   uint64_t submitted;
   uint64_t seen_up_to;  // Wait-for-all has covered the tasks up to this number.
+  size_t waiting_for_all;
   struct tp_task* first_failure;
   struct tp_task* newest;
   struct tp_task* first_ready;

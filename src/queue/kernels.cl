@@ -252,9 +252,9 @@ static void stage(matrix_t x, local vector_t* block, uint rows, uint vectors, ui
   const bool along_rows = x.column_stride <= x.row_stride;
   for (uint i = get_local_id(0); i < rows * vectors; i += ITEMS) {
     const uint row = along_rows ? i / vectors : i % rows;
-    const uint vector = along_rows ? i % vectors : i / rows;
-    if (row < x.rows && vector * LANES < x.columns) {
-      block[row * pitch + vector] = load(x, row, vector * LANES);
+    const uint part = along_rows ? i % vectors : i / rows;
+    if (row < x.rows && part * LANES < x.columns) {
+      block[row * pitch + part] = load(x, row, part * LANES);
     }
   }
 }

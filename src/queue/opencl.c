@@ -192,7 +192,7 @@ static bool allocate(struct batch* batch, const struct tp_q_storage* storage) {
     static const cl_uint zero = 0;
     code = clEnqueueFillBuffer(batch->device->commands, memory, &zero, bytes % 4 == 0 ? 4 : 1, 0,
                                bytes, 0, NULL, next_event(batch));
-    if (!enqueued(batch, action, code) || !settle(batch)) {
+    if (!enqueued(batch, "clearing a buffer", code) || !settle(batch)) {
       clReleaseMemObject(memory);
       return false;
     }

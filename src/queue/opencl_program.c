@@ -141,7 +141,7 @@ static void release_program(struct tp_q_program* program) {
     clReleaseProgram(program->program);
   }
   free(program->failure_log);
-  *program = (struct tp_q_program){NULL};
+  *program = (struct tp_q_program){0};
 }
 
 // A refusal by the compiler is remembered. After any other failure, the next task tries again.

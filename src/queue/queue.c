@@ -232,9 +232,15 @@ enum xnn_status tp_queue_wait_all(tp_queue_t queue) {
   pthread_mutex_lock(&tp_q_lock);
   queue->references++;
   const uint64_t number = queue->submitted;
+  queue->waiting_for_all++;
   wait_up_to(queue, number);
+  // Every thread that is waiting hears of a failure, and the last one clears it.
   struct tp_task* failure = queue->first_failure;
-  queue->first_failure = NULL;
+  if (--queue->waiting_for_all == 0) {
+    queue->first_failure = NULL;
+  } else if (failure != NULL) {
+    failure->references++;
+  }
   if (number > queue->seen_up_to) {
     queue->seen_up_to = number;
   }
