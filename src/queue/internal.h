@@ -175,7 +175,7 @@ enum xnn_status tp_q_bind(struct tp_task* task, struct tp_matrix* matrix, size_t
                           size_t columns, bool writes);
 void tp_q_release_storage(struct tp_q_storage* storage);
 
-// order.c: on failure nothing has changed.
+// order.c: on failure the task has not been entered anywhere.
 enum xnn_status tp_q_order(struct tp_task* task, const tp_task_t* after, size_t after_count);
 // Returns the successors that are now ready, oldest first, chained by next_ready.
 struct tp_task* tp_q_unorder(struct tp_task* task);

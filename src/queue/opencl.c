@@ -308,7 +308,8 @@ static bool launch(struct batch* batch, cl_kernel kernel, const struct problem* 
   }
   cl_int code = clSetKernelArg(kernel, 0, sizeof(cl_mem), (const void*)&device->problem);
   for (cl_uint i = 0; i < TP_Q_MAX_BUFFERS && code == CL_SUCCESS; i++) {
-    const struct mirror* mirror = mirror_of(arguments->storages[i < arguments->count ? i : 0]);
+    const struct mirror* mirror = mirror_of(
+        i < arguments->count ? arguments->storages[i] : tp_q_output(batch->task)->storage);
     code = clSetKernelArg(kernel, 1 + i, sizeof(cl_mem), (const void*)&mirror->memory);
   }
   const struct tp_q_tiling* tiling = &device->programs.tiling;

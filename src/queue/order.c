@@ -44,6 +44,39 @@ static void wait_for(struct tp_task* task, struct tp_task* predecessor, bool nee
   predecessor->outgoing = edge;
 }
 
+static const struct tp_q_access* newest(const struct tp_q_node* found) {
+  const struct tp_q_access* result = NULL;
+  for (; found != NULL; found = found->next_found) {
+    const struct tp_q_access* access = (const struct tp_q_access*)found;
+    result = result == NULL || access->task->number > result->task->number ? access : result;
+  }
+  return result;
+}
+
+static bool waits_for(const struct tp_q_access* later, const struct tp_q_access* earlier) {
+  return later->task->number > earlier->task->number &&
+         tp_q_overlap(&later->elements.region, &earlier->elements.region);
+}
+
+// When layers write a matrix in tiles and read it whole, no write covers a read, and reads would
+// pile up. But a read can stand in for an older one that it covers, if a write lies between them.
+static void drop_superseded_reads(const struct tp_q_access* output) {
+  struct tp_q_node* next = tp_q_find(output->storage->reads, &output->elements.region);
+  if (next == NULL) {
+    return;
+  }
+  const struct tp_q_access* read = newest(next);
+  const struct tp_q_access* write =
+      newest(tp_q_find(output->storage->writes, &output->elements.region));
+  while (write != NULL && waits_for(read, write) && next != NULL) {
+    struct tp_q_access* older = (struct tp_q_access*)next;
+    next = next->next_found;
+    if (waits_for(write, older) && tp_q_covers(&read->elements.region, &older->elements.region)) {
+      tp_q_untrack(older);
+    }
+  }
+}
+
 // Counts the accesses in `set` that overlap `access`. With `commit`, also waits for them.
 static size_t conflicts_in(struct tp_q_node* set, const struct tp_q_access* access, bool commit) {
   size_t count = 0;
@@ -79,6 +112,9 @@ static size_t conflicts(const struct tp_task* task, bool commit) {
 }
 
 enum xnn_status tp_q_order(struct tp_task* task, const tp_task_t* after, size_t after_count) {
+  if (task->access_count != 0) {
+    drop_superseded_reads(tp_q_output(task));
+  }
   const size_t edge_count = after_count + conflicts(task, false);
   if (edge_count != 0) {
     task->incoming = calloc(edge_count, sizeof(struct tp_q_edge));

@@ -235,19 +235,16 @@ enum xnn_status tp_queue_wait_all(tp_queue_t queue) {
   queue->waiting_for_all++;
   wait_up_to(queue, number);
   // Every thread that is waiting hears of a failure, and the last one clears it.
-  struct tp_task* failure = queue->first_failure;
+  const enum xnn_status status = report(queue->first_failure);
   if (--queue->waiting_for_all == 0) {
+    tp_task_release(queue->first_failure);
     queue->first_failure = NULL;
-  } else if (failure != NULL) {
-    failure->references++;
   }
   if (number > queue->seen_up_to) {
     queue->seen_up_to = number;
   }
   tp_q_release_queue(queue);
   pthread_mutex_unlock(&tp_q_lock);
-  const enum xnn_status status = report(failure);
-  tp_task_release(failure);
   return status;
 }
 

@@ -80,7 +80,7 @@ static struct tp_task* new_task(const struct tp_task* header, const struct tp_st
     memcpy(task, header, sizeof(*task));
     task->steps = (struct tp_step*)(task + 1);
     task->accesses = (struct tp_q_access*)(task->steps + task->step_count);
-    for (size_t i = 0; i < task->step_count; i++) {
+    for (size_t i = 0; i < header->step_count; i++) {
       task->steps[i] = steps[i];
     }
   }

@@ -150,6 +150,34 @@ TEST_P(QueueTasks, RandomProgramsKeepTheOrderOfSubmission) {
   }
 }
 
+// Two vectors take turns: each layer reads all of one, and writes the other an element at a time.
+TEST_P(QueueTasks, LayersSplitByColumnWaitForEveryReader) {
+  constexpr size_t kWidth = 4, kLayers = 6;
+  Random random(4);
+  const Array weights = Array(TP_I32, kWidth * kWidth).FillIntegers(random, 1, 3);
+  const Array x(TP_I32, 2 * kWidth);
+  session_.Register(weights, TP_BUFFER_RESIDENT);
+  session_.Register(x);
+  for (size_t held = 0; held < kWidth * kLayers; held++) {
+    const Array expected = x.FillIntegers(random, 1, 3).CopyAs(TP_I32);
+    Gate gate;
+    for (size_t task = 0; task < kWidth * kLayers; task++) {
+      const size_t j = task % kWidth, from = task / kWidth % 2 * kWidth, to = kWidth - from + j;
+      double sum = 0;
+      for (size_t k = 0; k < kWidth; k++) sum += expected[from + k] * weights[j * kWidth + k];
+      expected.Set(to, sum);
+      session_.Submit(
+          1, 1,
+          {tp_product(I32(x.as<int32_t>() + from), I32(weights.as<int32_t>() + j * kWidth), kWidth),
+           tp_store(I32(x.as<int32_t>() + to))},
+          std::vector<tp_task_t>(task == held ? 1 : 0, gate.task()));
+    }
+    gate.Open();
+    ASSERT_OK(tp_queue_wait_all(queue()));
+    ASSERT_TRUE(x.SameBits(expected)) << held;
+  }
+}
+
 TEST_P(QueueTasks, BuffersMayBeReleasedWhileInUse) {
   const Array c(TP_I32, 4);
   tp_buffer_t whole = nullptr, part = nullptr;
