@@ -156,9 +156,8 @@ testing::AssertionResult Agrees(const tp_family& family, const tp_kernel& kernel
   strip.row_terms = layer.rows.empty() ? nullptr : layer.rows.data();
   tp_aim_at_packed(&strip, &layout, &packed, 0, 0);
   const tp_matrix a = tp_row_major(layer.a.type(), layer.a.data(), layer.a_stride);
-  if (tp_reads_in_place(&family, &a, k)) {
-    strip.a = layer.a.as<char>();
-    strip.a_stride = layer.a_stride * SizeOf(a.type);
+  if (tp_reads_in_place(&family, &a, k) && !random.OneIn(3)) {
+    tp_aim_in_place(&strip, &a);
   } else {
     tp_stage_input(&strip, Buffer(6, TP_U8, m * tp_staged_stride(&family, k)).as<char>(), &family,
                    &a, m, k, nullptr);

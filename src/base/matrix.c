@@ -24,9 +24,9 @@ enum xnn_status tp_check_extent(const struct tp_matrix* matrix, size_t rows, siz
   if (rows == 0 || columns == 0) {
     return xnn_status_success;
   }
-  const size_t last = tp_size_product(rows - 1, matrix->row_stride) +
-                      tp_size_product(columns - 1, matrix->column_stride);
-  if (tp_size_product(last + 1, tp_max(tp_type_bytes(matrix->type), 1)) == TP_TOO_LARGE ||
+  const size_t span =
+      tp_size_product(rows, matrix->row_stride) + tp_size_product(columns, matrix->column_stride);
+  if (tp_size_product(span, tp_max(tp_type_bytes(matrix->type), 1)) == TP_TOO_LARGE ||
       tp_size_product(rows, columns) == TP_TOO_LARGE) {
     return TP_FAIL(invalid_parameter,
                    "%s is too large to address: %zu x %zu with strides %zu and %zu", name, rows,

@@ -33,7 +33,10 @@ const char* tp_type_name(enum tp_type type);
 TP_INLINE struct tp_matrix tp_submatrix(const struct tp_matrix* matrix, size_t row, size_t column) {
   struct tp_matrix part = *matrix;
   const size_t element = row * part.row_stride + column * part.column_stride;
-  part.data = (const char*)part.data + element * tp_type_bytes(part.type);
+  // As an integer, since a constant has no data.
+  part.data =
+      (const void*)((uintptr_t)part.data +
+                    element * tp_type_bytes(part.type));  // NOLINT(performance-no-int-to-ptr)
   return part;
 }
 

@@ -187,8 +187,8 @@ enum xnn_status tp_measure_costs(const struct tp_family* const* families, size_t
       kernels[table->kernel_count++] = measure_kernel(&rig, families[f], &families[f]->kernels[i]);
     }
   }
-  table->machine[tp_convert_rate] = PATCH_BYTES / time_of(convert, 4, convert, &rig);
-  table->machine[tp_pack_rate] = PATCH_BYTES / time_of(pack, 4, pack, &rig);
+  table->machine[tp_convert_rate] = (float)PATCH_BYTES / time_of(convert, 4, convert, &rig);
+  table->machine[tp_pack_rate] = (float)PATCH_BYTES / time_of(pack, 4, pack, &rig);
   table->machine[tp_l3_rate] =
       read_rate(&rig, tp_min(tp_min(4 * tp_cpu.l2_bytes, tp_cpu.l3_bytes), rig.bytes));
   table->machine[tp_memory_rate] = read_rate(&rig, rig.bytes);

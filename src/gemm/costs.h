@@ -62,6 +62,10 @@ static inline const struct tp_schedule* tp_schedule_for(const struct tp_family* 
                             [__builtin_ctzll(columns) - __builtin_ctz(family->vector_columns)];
 }
 
+static inline size_t tp_main_rows(const struct tp_family* family, size_t columns) {
+  return family->kernels[TP_READ(tp_schedule_for(family, columns)->first[0])].rows;
+}
+
 // How many of `rows` the main kernel takes, in tiles.
 static inline size_t tp_main_tiles(size_t rows, size_t main_rows) {
   return rows > TP_SCHEDULED_ROWS ? tp_divide_up(rows - TP_SCHEDULED_ROWS, main_rows) : 0;

@@ -9,6 +9,9 @@ static const float block_time = 12;
 static const float strip_time = 4;
 static const float staged_row_time = 1.5F;
 
+// Of kernels that offset their input themselves.
+static const float flip_cost = 1.03F;
+
 // The share of L2 that data can fill before it starts to fall out.
 static const float usable_l2 = 0.6F;
 // The share of the shorter of computing and fetching that the longer does not hide.
@@ -99,9 +102,14 @@ static struct times product_times(const struct tp_job* job, const struct tp_plan
   const float sum_size = (float)tp_type_bytes(job->tile_type);
   const float convert_time = 1 / TP_READ(tp_costs.machine[tp_convert_rate]);
 
+  const float calls =
+      part->slice_k != 0 ? k_blocks * (float)tp_divide_up(part->block_k, part->slice_k) : k_blocks;
   float computing =
-      kernel_time(job, plan, family, part->strip_columns, (struct kernel_work){k, k_blocks}) +
+      kernel_time(job, plan, family, part->strip_columns, (struct kernel_work){k, calls}) +
       block_time * m_blocks * n_blocks * k_blocks;
+  if (!part->stages_input && product->a.type != family->input_type) {
+    computing *= flip_cost;
+  }
   if (part->stages_input) {
     const bool quantizes =
         product->row_terms == tp_quantized_rows || family->scaling == tp_weight_and_input_scales;
@@ -134,7 +142,9 @@ static struct times product_times(const struct tp_job* job, const struct tp_plan
       refetch_time(block_m * block_n * sum_size + block_k * block_n * weight_size + a_block);
   fetching +=
       (n / strip_columns - n_blocks) * m * k * input_size * refetch_time(a_block + 2 * w_strip);
-  fetching += larger(tiles - m_blocks, 0) * w_bytes * refetch_time(1.5F * w_strip);
+  if (part->slice_k == 0) {
+    fetching += larger(tiles - m_blocks, 0) * w_bytes * refetch_time(1.5F * w_strip);
+  }
   if (!product->is_packed && !part->packs_weights) {
     // Rows of plain weights lie far apart: they share cache sets, and no prefetcher follows them.
     const float spread = block_k * smaller((float)product->b.row_stride * weight_size, 4096);

@@ -4,6 +4,10 @@
 #include "src/gemm/costs.h"
 #include "src/packing/input.h"
 
+// Two slices fit in any L1. A stream is fetched about as far ahead as memory delivers in its
+// latency.
+enum { SLICE_BYTES = 16 << 10, STREAM_DISTANCE = 4 << 10 };
+
 // Kernels can take rows of plain weights for packed rows, where a unit is one weight.
 static bool can_read_weights_in_place(const struct tp_product* product) {
   const struct tp_family* family = product->layout.family;
@@ -36,6 +40,37 @@ static struct tp_product_plan plan_product(const struct tp_product* product,
   };
 }
 
+// Weights that fit in L2 with room to spare are not worth fetching early.
+static void plan_fetching(const struct tp_job* job, const struct tp_product* product, bool slices,
+                          size_t block_m, struct tp_product_plan* part) {
+  const struct tp_layout* layout = &product->layout;
+  const struct tp_family* family = layout->family;
+  const size_t bits = tp_type_bits(family->weight_type);
+  if (part->packs_weights || job->batch.count * layout->k * job->n < tp_cpu.l2_bytes * 2 / bits) {
+    return;
+  }
+  const size_t bytes_per_k =
+      product->is_packed ? family->panel_columns * bits / 8 : product->b.row_stride * bits / 8;
+  const size_t tiles = tp_divide_up(
+      tp_max(block_m, 1), tp_main_rows(family, tp_min(part->strip_columns, family->panel_columns)));
+  const size_t strip_bytes = part->strip_columns * bits / 8;
+  if (!product->is_packed && bytes_per_k > 2 * strip_bytes) {
+    // Each row is its own stream.
+    part->prefetch_distance = strip_bytes;
+    part->prefetch_step = tiles == 1 ? family->loop_k * bytes_per_k : 0;
+    return;
+  }
+  part->prefetch_step = tp_divide_up(family->loop_k * bytes_per_k, tiles);
+  const size_t slice_k = tp_round_down(SLICE_BYTES / tp_max(bytes_per_k, 1),
+                                       layout->block_k != 0 ? layout->block_k : 16);
+  if (slices && tiles > 1 && slice_k != 0 && slice_k < part->block_k) {
+    part->slice_k = slice_k;
+    part->prefetch_distance = slice_k * bytes_per_k;
+  } else if (tiles == 1 || !product->is_packed) {
+    part->prefetch_distance = STREAM_DISTANCE;
+  }
+}
+
 static size_t blocks_of(size_t size, size_t block) {
   return size > block ? tp_divide_up(size, block) : size != 0;
 }
@@ -50,8 +85,7 @@ bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
     column_granule = tp_max(column_granule, plan->products[p].strip_columns);
   }
   const struct tp_family* family = job->products[0].layout.family;
-  const size_t main_rows =
-      family->kernels[TP_READ(tp_schedule_for(family, family->panel_columns)->first[0])].rows;
+  const size_t main_rows = tp_main_rows(family, family->panel_columns);
   plan->block_m = even_block(job->m, choice->block_m, choice->block_m >= main_rows ? main_rows : 1);
   plan->block_n = even_block(job->n, choice->block_n, column_granule);
   plan->m_blocks = blocks_of(job->m, plan->block_m);
@@ -63,9 +97,10 @@ bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
   bool needs_sums = plan->keeps_block_sums || job->after_count != 0;
   for (size_t p = 0; p < job->product_count; p++) {
     const struct tp_product* product = &job->products[p];
-    const struct tp_product_plan* part = &plan->products[p];
+    struct tp_product_plan* part = &plan->products[p];
+    plan_fetching(job, product, choice->slices, plan->block_m, part);
     family = product->layout.family;
-    needs_sums |= product->before_count != 0;
+    needs_sums |= product->before_count != 0 || part->slice_k != 0;
     if (product->row_terms >= tp_quantized_rows) {
       row_term_bytes = sizeof(struct xnn_quantization_params);
     }

@@ -10,6 +10,7 @@ struct tp_choice {
   size_t block_k;
   size_t strip_columns;
   size_t threads;
+  bool slices;         // Cuts strips into slices that fit in L1.
   bool copies_input;   // Even if kernels could read it in place.
   bool packs_weights;  // Likewise, for plain weights.
 };
@@ -17,6 +18,10 @@ struct tp_choice {
 struct tp_product_plan {
   size_t block_k;
   size_t strip_columns;
+  size_t slice_k;  // 0 for whole strips.
+  // As in struct tp_strip. With a step but no distance, kernels fetch the next strip.
+  size_t prefetch_distance;
+  size_t prefetch_step;
   bool stages_input;
   bool packs_weights;
 };

@@ -4,6 +4,7 @@
 //   products
 //   k blocks   the block of input stays in L2
 //   strips     the strip of weights stays in L1 or L2, while the next is prefetched
+//   slices     for a few rows only: parts of a strip that stay in L1
 //   tiles      the sums stay in registers
 #include "src/gemm/run.h"
 
@@ -101,28 +102,13 @@ TP_INLINE void aim_at_input(const struct task* task, struct pass* pass) {
     tp_stage_input(&pass->strip, task->scratch + task->plan->input_offset, pass->family, &a,
                    task->rows, pass->k, pass->strip.row_terms);
   } else {
-    pass->strip.a = a.data;
-    pass->strip.a_stride = a.row_stride * tp_type_bytes(a.type);
+    tp_aim_in_place(&pass->strip, &a);
   }
 }
 
 // Has the kernels fetch the strip that comes after this one, a share with each tile.
-TP_INLINE void aim_prefetch(const struct task* task, struct pass* pass, size_t column) {
-  struct tp_strip* strip = &pass->strip;
+static void prefetch_next_strip(const struct task* task, struct pass* pass, size_t column) {
   const struct tp_panels* panels = &pass->packed.weights;
-  const size_t loop_bytes =
-      (size_t)pass->family->loop_k * pass->family->panel_columns * tp_type_bits(panels->type) / 8;
-  strip->prefetch = (uintptr_t)strip->w;
-  strip->prefetch_step = 0;
-  if (pass->product->layout.bytes < tp_cpu.l2_bytes / 4) {
-    return;
-  }
-  const size_t tiles = (task->rows + 5) / 6;
-  if (tiles == 1) {
-    strip->prefetch += 2048;
-    strip->prefetch_step = loop_bytes;
-    return;
-  }
   size_t next_k = pass->first_k, next_column = column + panels->panel_columns;
   if (next_column >= task->end_column) {
     next_k = pass->is_last_block ? 0 : next_k + pass->k;
@@ -130,9 +116,56 @@ TP_INLINE void aim_prefetch(const struct task* task, struct pass* pass, size_t c
         pass->is_last_block && task->row + task->rows == task->job->m ? next_column : task->column;
   }
   if (next_column < panels->columns) {
-    strip->prefetch = (uintptr_t)tp_panel_at(panels, next_k, next_column).data;
-    strip->prefetch_step = tp_divide_up(loop_bytes, tiles);
+    pass->strip.prefetch = (uintptr_t)tp_panel_at(panels, next_k, next_column).data;
   }
+}
+
+TP_INLINE void aim_prefetch(const struct task* task, struct pass* pass, size_t column) {
+  pass->strip.prefetch = (uintptr_t)pass->strip.w + pass->plan->prefetch_distance;
+  pass->strip.prefetch_step = pass->plan->prefetch_step;
+  if (pass->plan->prefetch_distance == 0 && pass->plan->prefetch_step != 0) {
+    prefetch_next_strip(task, pass, column);
+  }
+}
+
+// Runs all rows over one slice of k after another, so that only the first tile waits for L2.
+static void run_slices(const struct pass* pass, size_t width, const struct tp_tile* tile) {
+  const struct tp_family* family = pass->family;
+  const struct tp_strip* whole = &pass->strip;
+  const size_t k = pass->plan->slice_k;
+  const size_t a_bytes = k * tp_type_bytes(family->input_type);
+  const size_t w_bytes =
+      k * tp_type_bits(family->weight_type) / 8 / family->unit_bytes * whole->w_stride;
+  const size_t blocks = family->scaling >= tp_weight_scales ? k / whole->block_k : 0;
+
+  struct tp_strip slice = *whole;
+  slice.k = k;
+  slice.columns = width;
+  slice.c = tile->sums;
+  slice.c_stride = tile->stride;
+  slice.c_type = tile->type;
+  slice.finish = NULL;
+  size_t left = whole->k;
+  for (; left > k; left -= k) {
+    slice.prefetch = (uintptr_t)slice.w + pass->plan->prefetch_distance;
+    run_kernels(family, width, &slice, tile->rows);
+    slice.start = tile->sums;
+    slice.start_stride = tile->stride;
+    slice.a += a_bytes;
+    slice.w += w_bytes;
+    if (blocks != 0) {
+      slice.w_scales += blocks * slice.w_scales_stride;
+      slice.a_scales_offset += blocks * sizeof(float) - a_bytes;
+    }
+  }
+  slice.k = left;
+  slice.columns = whole->columns;
+  slice.c = whole->c;
+  slice.c_stride = whole->c_stride;
+  slice.c_type = whole->c_type;
+  slice.finish = whole->finish;
+  slice.prefetch = (uintptr_t)slice.w + pass->plan->prefetch_distance;
+  run_kernels(family, width, &slice, tile->rows);
 }
 
 static void aim_at_plain_weights(const struct task* task, struct pass* pass, size_t column,
@@ -166,8 +199,6 @@ static void aim_at_plain_weights(const struct task* task, struct pass* pass, siz
       strip->column = 0;
     }
   }
-  strip->prefetch = (uintptr_t)strip->w;
-  strip->prefetch_step = 0;
 }
 
 TP_INLINE void aim_at_start(const struct task* task, struct pass* pass, const struct tp_tile* tile,
@@ -214,10 +245,10 @@ TP_INLINE void run_strip(const struct task* task, struct pass* pass, size_t colu
   strip->finish = pass->is_last_block ? &product->finish : NULL;
   if (product->is_packed) {
     tp_aim_at_packed(strip, &product->layout, &pass->packed, pass->first_k, column);
-    aim_prefetch(task, pass, column);
   } else {
     aim_at_plain_weights(task, pass, column, &buffers);
   }
+  aim_prefetch(task, pass, column);
 
   struct tp_tile tile = {NULL, plan->sums_stride, job->tile_type, task->rows, strip->columns};
   if (tile.stride != 0) {
@@ -237,7 +268,11 @@ TP_INLINE void run_strip(const struct task* task, struct pass* pass, size_t colu
     strip->c_type = tile.type;
     strip->columns = width;
   }
-  run_kernels(pass->family, width, strip, task->rows);
+  if (pass->plan->slice_k != 0) {
+    run_slices(pass, width, &tile);
+  } else {
+    run_kernels(pass->family, width, strip, task->rows);
+  }
   if (completes && job->after_count != 0) {
     tp_apply_steps(&tile, job->after, job->after_count, task->row, column);
   }
@@ -297,11 +332,13 @@ static void run_task(const void* context, size_t index) {
   task.rows = tp_min(plan->block_m, task.job->m - task.row);
   task.end_column = tp_min(task.column + plan->block_n, task.job->n);
 
-  task.scratch = plan->scratch_bytes != 0 ? tp_scratch_acquire() : NULL;
+  // The tiniest jobs would notice the lock on a block.
+  _Alignas(TP_CACHE_LINE) char small_scratch[4096];
+  task.scratch = plan->scratch_bytes > sizeof(small_scratch) ? tp_scratch_acquire() : small_scratch;
   for (size_t product = 0; product < task.job->product_count; product++) {
     run_product(&task, product);
   }
-  if (task.scratch != NULL) {
+  if (task.scratch != small_scratch) {
     tp_scratch_release(task.scratch);
   }
 }

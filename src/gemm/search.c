@@ -3,6 +3,7 @@
 
 #include "src/gemm/costs.h"
 #include "src/gemm/plan.h"
+#include "src/packing/input.h"
 
 bool tp_prints_plans;
 
@@ -28,16 +29,38 @@ static size_t best_strip_columns(const struct tp_family* family, size_t rows) {
   return best;
 }
 
+// A tile that reads weights from L2 holds up the prefetches from memory, to about two thirds of
+// their rate. Slices avoid that, for a little more work. The planner cannot know where weights will
+// be, but a network's layers push each other out of cache, so it assumes memory.
+static bool wants_slices(const struct tp_family* family, size_t rows) {
+  if (rows > 2 * (size_t)TP_SCHEDULED_ROWS) {
+    return false;
+  }
+  const float bytes_per_k = (float)(family->panel_columns * tp_type_bits(family->weight_type)) / 8;
+  const float time_per_k =
+      TP_READ(tp_schedule_for(family, family->panel_columns)->slope[TP_SCHEDULED_ROWS]) *
+      (float)rows / (float)TP_SCHEDULED_ROWS;
+  return bytes_per_k / time_per_k > 0.85F * TP_READ(tp_costs.machine[tp_memory_rate]);
+}
+
 static struct tp_choice first_guess(const struct tp_job* job) {
   const struct tp_product* product = &job->products[0];
   const struct tp_family* family = product->layout.family;
   size_t k = tp_max(product->layout.k, job->product_count > 1 ? job->products[1].layout.k : 1);
   struct tp_choice choice = {
-      job->m, job->n, k, best_strip_columns(family, job->m), 1, false, job->m > TP_SCHEDULED_ROWS};
+      .block_m = job->m,
+      .block_n = job->n,
+      .block_k = k,
+      .strip_columns = best_strip_columns(family, job->m),
+      .threads = 1,
+      .slices = wants_slices(family, job->m),
+      .packs_weights = job->m > TP_SCHEDULED_ROWS,
+
+  };
 
   const size_t input_size = tp_type_bytes(family->input_type);
   const size_t strip_bytes_per_k = family->panel_columns * tp_type_bits(family->weight_type) / 8;
-  if ((job->m > 4 || !product->is_packed) && k > tp_cpu.l2_bytes / 4 / strip_bytes_per_k) {
+  if ((!choice.slices || !product->is_packed) && k > tp_cpu.l2_bytes / 4 / strip_bytes_per_k) {
     choice.block_k = k = tp_cpu.l2_bytes / 8 / strip_bytes_per_k;
     choice.block_n = tp_cpu.l2_bytes / 1024;
   }
@@ -100,7 +123,7 @@ static bool apply_move(const struct tp_job* job, const struct tp_plan* plan, enu
       return !product->is_packed;
     case toggle_copying:
       choice->copies_input = !choice->copies_input;
-      return product->a.type == product->layout.family->input_type;
+      return tp_reads_in_place(product->layout.family, &product->a, product->layout.k);
     case narrower:
       choice->strip_columns /= 2;
       return choice->strip_columns >= product->layout.family->panel_columns;

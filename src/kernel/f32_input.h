@@ -27,7 +27,8 @@ TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t part) {
 #else
 // Narrow vectors leave little time for the loop's own instructions, so they take two steps.
 // So does a unit of two weights.
-#define LOOP_K (SIMD_LANES == 16 && WEIGHT_TYPE != TP_BF16 && WEIGHT_TYPE != TP_U4 ? 1 : 2)
+#define HAS_TIME (SIMD_LANES == 16 || (!SIMD_HAS_F16 && WEIGHT_TYPE == TP_F16))
+#define LOOP_K (HAS_TIME && WEIGHT_TYPE != TP_BF16 && WEIGHT_TYPE != TP_U4 ? 1 : 2)
 TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t part) {
   (void)part;
 #if defined(__x86_64__) && defined(__FMA__)

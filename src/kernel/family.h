@@ -8,9 +8,16 @@
 #define KERNEL(rows, columns, suffix) \
   TP_PASTE(TP_PASTE(NAME, KERNEL_SHAPE(rows, columns)), TP_PASTE(TP_ISA, suffix))
 
-#define DEFINE(rows, columns, loop_k, name)                                 \
-  static void name(struct tp_strip* strip, size_t first, size_t end) {      \
-    run_tiles(rows, (columns) / VECTOR_COLUMNS, loop_k, strip, first, end); \
+// By default gcc lets the code around a loop decide which of the loop's values get registers.
+#if defined(__x86_64__) && !defined(__clang__)
+#define LOOPS_FIRST __attribute__((optimize("ira-region=all", "ira-loop-pressure")))
+#else
+#define LOOPS_FIRST
+#endif
+
+#define DEFINE(rows, columns, loop_k, name)                                        \
+  LOOPS_FIRST static void name(struct tp_strip* strip, size_t first, size_t end) { \
+    run_tiles(rows, (columns) / VECTOR_COLUMNS, loop_k, strip, first, end);        \
   }
 #define DEFINE_KERNEL(rows, columns) \
   DEFINE(rows, columns, LOOP_K, KERNEL(rows, columns, NAME_SUFFIX))

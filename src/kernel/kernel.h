@@ -37,6 +37,7 @@ struct tp_strip {
 
   const char* a;
   size_t a_stride;
+  bool a_is_signed;  // See tp_flips_input().
 
   const char* w;
   size_t w_stride;        // Between packed rows.
@@ -139,4 +140,10 @@ enum { TP_NIBBLE_SHIFT = 4 };
 
 static inline int32_t tp_input_offset(const struct tp_family* family) {
   return family->input_type == TP_U8 ? 128 : 0;
+}
+
+// Whether kernels can add the offset to int8 input themselves, at an instruction per row and
+// step. With 4-bit weights they have no register left for it.
+static inline bool tp_flips_input(const struct tp_family* family) {
+  return family->input_type == TP_U8 && family->weight_type == TP_I8;
 }

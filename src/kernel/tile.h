@@ -39,7 +39,8 @@ struct cursor {
   const char* a[MAX_ROWS];
   const char* w[MAX_VECTORS / PANEL_VECTORS];
   size_t a_offset;
-  size_t loop_k;  // A constant.
+  size_t loop_k;    // A constant.
+  uint32_t a_flip;  // Likewise.
   size_t w_stride;
   uintptr_t prefetch;
   size_t prefetch_step;
@@ -126,7 +127,7 @@ TP_INLINE void multiply_part(size_t rows, size_t vectors, accumulators_t sums, s
                              size_t part, const struct tp_strip* strip) {
   if (rows < vectors) {
     input_t input[MAX_ROWS];
-    FOR_EACH(m, rows) { input[m] = load_input(at->a[m] + at->a_offset, part); }
+    FOR_EACH(m, rows) { input[m] = load_input(at->a[m] + at->a_offset, part) ^ at->a_flip; }
     FOR_EACH(v, vectors) {
       const weights_t weights = weights_at(at, v, part, strip);
       FOR_EACH(m, rows) { sums[m][v] = accumulate(sums[m][v], weights, input[m], part); }
@@ -135,7 +136,7 @@ TP_INLINE void multiply_part(size_t rows, size_t vectors, accumulators_t sums, s
     weights_t weights[MAX_VECTORS];
     FOR_EACH(v, vectors) { weights[v] = weights_at(at, v, part, strip); }
     FOR_EACH(m, rows) {
-      const input_t input = load_input(at->a[m] + at->a_offset, part);
+      const input_t input = load_input(at->a[m] + at->a_offset, part) ^ at->a_flip;
       FOR_EACH(v, vectors) { sums[m][v] = accumulate(sums[m][v], weights[v], input, part); }
     }
   }
@@ -149,13 +150,26 @@ TP_INLINE void multiply_parts(size_t rows, size_t vectors, accumulators_t sums, 
 
 #endif
 
+// A short tile may be alone on its strip, and so fetches as much as it reads. Tall ones share the
+// work.
+TP_INLINE void prefetch(size_t rows, size_t vectors, struct cursor* at,
+                        const struct tp_strip* strip) {
+  const size_t bytes = at->loop_k / ROW_K * PANEL_VECTORS * VECTOR_COLUMNS * UNIT_BYTES;
+  const size_t lines =
+      tp_divide_up(bytes, rows <= 4 && LANES > 4 ? TP_CACHE_LINE : 2 * TP_CACHE_LINE);
+  FOR_EACH(p, panels_of(vectors)) {
+    FOR_EACH(line, lines) {
+      const uintptr_t address = at->prefetch + p * strip->w_panel_stride + line * TP_CACHE_LINE;
+      __builtin_prefetch((const void*)address);  // NOLINT(performance-no-int-to-ptr)
+    }
+  }
+  at->prefetch += at->prefetch_step;
+}
+
 TP_INLINE void multiply(size_t rows, size_t vectors, tile_t tile, struct cursor* at, size_t k,
                         const struct tp_strip* strip) {
   const size_t loop_bytes = at->loop_k * tp_type_bytes(INPUT_TYPE);
   const size_t end = at->a_offset + k / at->loop_k * loop_bytes;
-  // Two tiles between them can fetch all of the next strip.
-  const size_t prefetches =
-      tp_divide_up(at->loop_k / ROW_K * vectors * VECTOR_COLUMNS * UNIT_BYTES, 2 * TP_CACHE_LINE);
   const size_t tied_rows = tp_round_up(rows, TIED_ROWS);
   accumulators_t sums;
   FOR_EACH(m, tied_rows) {
@@ -168,12 +182,8 @@ TP_INLINE void multiply(size_t rows, size_t vectors, tile_t tile, struct cursor*
   TP_NO_UNROLL
   for (; at->a_offset != end; at->a_offset += loop_bytes) {
     multiply_parts(rows, vectors, sums, at, at->loop_k, strip);
-    if (vectors == PANEL_VECTORS && PREFETCHES) {
-      FOR_EACH(line, prefetches) {
-        __builtin_prefetch((const void*)(at->prefetch + line * TP_CACHE_LINE), 0,
-                           2);  // NOLINT(performance-no-int-to-ptr)
-      }
-      at->prefetch += at->prefetch_step;
+    if (vectors >= PANEL_VECTORS && PREFETCHES) {
+      prefetch(rows, vectors, at, strip);
     }
   }
   // What is left takes half an iteration, a quarter, or both, so nothing is read past k.
@@ -218,6 +228,11 @@ TP_INLINE void fold_block(size_t rows, size_t vectors, vu32* totals, tile_t sums
                           const struct cursor* at, const struct tp_strip* strip, size_t block) {
   vf32 w_scales[MAX_VECTORS];
   const char* from = strip->w_scales + block * strip->w_scales_stride;
+  // The scales are a stream of their own, too thin for the processor to follow.
+  FOR_EACH(pair, SCALING != tp_unscaled_blocks && PREFETCHES ? vectors / 2 : 0) {
+    __builtin_prefetch(from + 1024 + 2 * pair / PANEL_VECTORS * strip->w_scales_panel_stride +
+                       2 * pair % PANEL_VECTORS * SIMD_BYTES / 2);
+  }
   if (SCALING == tp_unscaled_blocks) {
     FOR_EACH(v, vectors) { w_scales[v] = v_splat(1); }
   } else if (SCALING == tp_weight_scales && __builtin_expect(strip->w_scales_type == TP_F16, 0)) {
@@ -265,6 +280,15 @@ TP_INLINE void multiply_blocks(size_t rows, size_t narrow_vectors, tile_t sums, 
   FOR_TILE(m, v) { sums[m][v] = totals[m * vectors + v]; }
 }
 
+TP_INLINE void multiply_all(size_t rows, size_t vectors, tile_t sums, struct cursor* at,
+                            const struct tp_strip* strip) {
+  if (SCALING == tp_no_blocks) {
+    multiply(rows, vectors, sums, at, strip->k, strip);
+  } else {
+    multiply_blocks(rows, vectors, sums, at, strip);
+  }
+}
+
 TP_INLINE void run_tiles(size_t rows, size_t vectors, size_t loop_k, struct tp_strip* strip,
                          size_t first, size_t end) {
   for (size_t row = first; row < end; row += rows) {
@@ -279,10 +303,12 @@ TP_INLINE void run_tiles(size_t rows, size_t vectors, size_t loop_k, struct tp_s
 
     tile_t sums;
     start_sums(rows, vectors * WIDENING, sums, strip, row);
-    if (SCALING == tp_no_blocks) {
-      multiply(rows, vectors, sums, &at, strip->k, strip);
+    if (INPUT_TYPE == TP_U8 && WEIGHT_TYPE == TP_I8 && strip->a_is_signed) {
+      at.a_flip = 0x80808080U;
+      multiply_all(rows, vectors, sums, &at, strip);
     } else {
-      multiply_blocks(rows, vectors, sums, &at, strip);
+      at.a_flip = 0;
+      multiply_all(rows, vectors, sums, &at, strip);
     }
     strip->prefetch = at.prefetch;
     finish_and_store(rows, vectors * WIDENING, sums, strip, row);

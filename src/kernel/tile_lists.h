@@ -38,7 +38,7 @@
 #elif SIMD_REGISTERS == 32 && defined(SHORT_TILES)
 #define PANEL_VECTORS 4
 #define TILES(X)                                              \
-  X(1, V4) X(2, V4) X(3, V4) X(4, V4)                         \
+  X(1, V4) X(2, V4) X(4, V4)                                  \
   X(1, V2) X(4, V2)                                           \
   X(1, V1) X(4, V1)
 #elif SIMD_REGISTERS == 32

@@ -95,5 +95,6 @@ void tp_stage_input(struct tp_strip* strip, char* to, const struct tp_family* fa
   }
   strip->a = to;
   strip->a_stride = stride;
+  strip->a_is_signed = false;
   strip->a_scales_offset = padded;
 }

@@ -6,7 +6,15 @@
 // Whether kernels can read all `k` values of the rows of `a` where they are.
 static inline bool tp_reads_in_place(const struct tp_family* family, const struct tp_matrix* a,
                                      size_t k) {
-  return a->type == family->input_type && a->column_stride == 1 && (k & (family->k_step - 1U)) == 0;
+  const bool has_type =
+      a->type == family->input_type || (a->type == TP_I8 && tp_flips_input(family));
+  return has_type && a->column_stride == 1 && (k & (family->k_step - 1U)) == 0;
+}
+
+static inline void tp_aim_in_place(struct tp_strip* strip, const struct tp_matrix* a) {
+  strip->a = (const char*)a->data;
+  strip->a_stride = a->row_stride * tp_type_bytes(a->type);
+  strip->a_is_signed = a->type == TP_I8;
 }
 
 // The bytes between staged rows of `k` values.
