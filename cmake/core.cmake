@@ -76,6 +76,17 @@ tilepack_library(tilepack LIBRARIES tilepack::cpuinfo m)
 target_sources(tilepack PRIVATE ${objects})
 target_link_libraries(tilepack PUBLIC tilepack_headers)
 
+# The kernel tables are mostly pointers, whose relocations glibc 2.36 can take in packed form.
+include(CheckCSourceCompiles)
+set(CMAKE_REQUIRED_LINK_OPTIONS LINKER:-z,pack-relative-relocs,--fatal-warnings)
+check_c_source_compiles("#include <features.h>
+  _Static_assert(__GLIBC_PREREQ(2, 36), \"\");
+  int main(void) { return 0; }" tilepack_can_pack_relocations)
+unset(CMAKE_REQUIRED_LINK_OPTIONS)
+if(tilepack_can_pack_relocations)
+  target_link_options(tilepack PRIVATE LINKER:-z,pack-relative-relocs)
+endif()
+
 # Tests and benchmarks reach names that a shared library hides.
 if(BUILD_SHARED_LIBS)
   add_library(tilepack_internal STATIC EXCLUDE_FROM_ALL ${objects})

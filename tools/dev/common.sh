@@ -4,10 +4,10 @@
 root=$PWD
 jobs=${JOBS:-$(nproc)}
 architecture=$(uname -m)
-mkdir -p build
 
 # The variants compile many files alike, and ccache lets them share the results.
 export CCACHE_DIR=${CCACHE_DIR:-$root/build/ccache} CCACHE_BASEDIR=$root
+mkdir -p build "$CCACHE_DIR"
 
 core_packages=(cmake ninja-build ccache gcc libc6-dev libcpuinfo-dev libpthreadpool-dev libfp16-dev)
 test_packages=("${core_packages[@]}" g++ pkg-config libgtest-dev libbenchmark-dev libjansson-dev
