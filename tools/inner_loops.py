@@ -115,16 +115,20 @@ def loops_in(folder: Path) -> Iterator[Loop]:
                 yield find_loop(name, code, "aarch64" in head.partition("file format")[2])
 
 
-def model_cycles(core: Core, bodies: Sequence[Sequence[str]]) -> list[float]:
-    """The cycles of one iteration of each body."""
+def model(core: Core, bodies: Sequence[Sequence[str]], figure: str, iterations: int) -> list[float]:
+    """One figure of llvm-mca's summary for each body, per iteration."""
     source = "loop:\n"
     for body in bodies:
         lines = (re.sub(r"0x[0-9a-f]+ <.*", "loop", line) for line in body)
         source += "\n".join(("# LLVM-MCA-BEGIN", *lines, "# LLVM-MCA-END\n"))
-    options = ["-mtriple=aarch64", f"-mcpu={core.model}", f"-iterations={ITERATIONS}"]
+    options = ["-mtriple=aarch64", f"-mcpu={core.model}", f"-iterations={iterations}"]
     options += ["-all-views=false", "-summary-view"]
     report = run("llvm-mca-19", *options, text=source) if bodies else ""
-    return [int(total) / ITERATIONS for total in re.findall(r"Total Cycles: +(\d+)", report)]
+    return [float(total) / iterations for total in re.findall(rf"{figure}: +(\S+)", report)]
+
+
+def model_cycles(core: Core, bodies: Sequence[Sequence[str]]) -> list[float]:
+    return model(core, bodies, "Total Cycles", ITERATIONS)
 
 
 def main_tiles(loops: Sequence[Loop]) -> list[Loop]:
@@ -138,7 +142,7 @@ def print_model(loops: Sequence[Loop]) -> None:
     for core in CORES:
         able = [loop for loop in loops if loop.isa in core.sets]
         cycles = model_cycles(core, [loop.body for loop in able])
-        limits = model_cycles(core, [loop.multiplies for loop in able])
+        limits = model(core, [loop.multiplies for loop in able], "Block RThroughput", 1)
         for loop, taken, limit in zip(able, cycles, limits, strict=True):
             cells[core, loop] = f"{taken:.1f} {limit / taken:4.0%}"
     print(f"  {'modelled cycles, share of limit':40} k", *(f"{core.title:>12}" for core in CORES))

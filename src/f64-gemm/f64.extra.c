@@ -8,7 +8,6 @@
 #define SUM_TYPE TP_F64
 #define OUTPUT_TYPES TP_TYPE_BIT(TP_F64)
 #define UNIT_BYTES 8
-#define ACCUMULATOR vf64
 #define PART_K 1
 #define K_STEP 1
 #define VECTOR_COLUMNS (SIMD_LANES / 2)
@@ -29,6 +28,7 @@ TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t part) {
 
 #else
 
+#define ACCUMULATOR vf64
 #define LOOP_K 1
 
 TP_INLINE vu32 load_input(const char* a, size_t part) {

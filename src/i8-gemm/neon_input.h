@@ -34,11 +34,16 @@ TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t part) {
 
 // One product of int8 fits in 16 bits but two may not, so they are widened as they are added.
 #define PART_K 2
-#define LOOP_K 8
+#define LOOP_K (WEIGHT_BITS == 8 ? 8 : K_STEP)
+#if WEIGHT_BITS == 8
 #define SHORT_TILES
+#else
+#define PANEL_VECTORS 4
+#define TILES(X) X(1, 16) X(2, 16) X(3, 16) X(1, 8) X(4, 8) X(1, 4) X(4, 4)
+#endif
 
 TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t part) {
-  const uint16x4_t pairs = vdup_n_u16(((uint16x8_t)input)[part]);
+  const uint16x4_t pairs = vdup_n_u16(((uint16x8_t)v_pinned(input))[part]);
   const int16x8_t products = vmull_s8(vget_low_s8((int8x16_t)weights), (int8x8_t)pairs);
   return (vu32)vpadalq_s16((int32x4_t)sums, products);
 }

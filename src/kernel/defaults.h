@@ -66,6 +66,12 @@ typedef WEIGHTS_VECTOR weights_t;
 #define WIDEN_BLOCK_SUM(sums, half) v_to_float((vi32)(sums))
 #endif
 
+#if HOLDS_INPUT && defined(TALL_TILES)
+#define UNPACKS_ONCE (SCALING == tp_no_blocks)
+#else
+#define UNPACKS_ONCE 0
+#endif
+
 #include "src/kernel/tile_lists.h"
 
 enum {
@@ -74,6 +80,8 @@ enum {
   WIDENING = VECTOR_COLUMNS > LANES ? 2 : 1,  // Vectors of totals per accumulator.
 };
 
+// What one load_weights() covers.
+#define PACKED_BYTES (VECTOR_COLUMNS * UNIT_BYTES / TIED_ROWS)
 #define ROW_K (8 * UNIT_BYTES / tp_type_bits(WEIGHT_TYPE))
 #define PARTS_PER_ROW (ROW_K / PART_K)
 

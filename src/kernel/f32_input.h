@@ -7,7 +7,6 @@
 
 #define INPUT_TYPE TP_F32
 #define SUM_TYPE TP_F32
-#define ACCUMULATOR vf32
 #define PART_K 1
 
 #ifndef OUTPUT_TYPES
@@ -25,6 +24,7 @@ TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t part) {
   return sums;
 }
 #else
+#define ACCUMULATOR vf32
 // Narrow vectors leave little time for the loop's own instructions, so they take two steps.
 // So does a unit of two weights.
 #define HAS_TIME (SIMD_LANES == 16 || (!SIMD_HAS_F16 && WEIGHT_TYPE == TP_F16))

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "src/kernel/tile.h"
+#include "src/kernel/unpack_once.h"
 
 #define KERNEL_SHAPE(rows, columns) _gemm_##rows##x##columns##__
 #define KERNEL(rows, columns, suffix) \
@@ -17,7 +18,7 @@
 
 #define DEFINE(rows, columns, loop_k, name)                                        \
   LOOPS_FIRST static void name(struct tp_strip* strip, size_t first, size_t end) { \
-    run_tiles(rows, (columns) / VECTOR_COLUMNS, loop_k, strip, first, end);        \
+    run_kernel(rows, (columns) / VECTOR_COLUMNS, loop_k, strip, first, end);       \
   }
 #define DEFINE_KERNEL(rows, columns) \
   DEFINE(rows, columns, LOOP_K, KERNEL(rows, columns, NAME_SUFFIX))

@@ -39,8 +39,7 @@ struct cursor {
   const char* a[MAX_ROWS];
   const char* w[MAX_VECTORS / PANEL_VECTORS];
   size_t a_offset;
-  size_t loop_k;    // A constant.
-  uint32_t a_flip;  // Likewise.
+  uint32_t a_flip;  // A constant.
   size_t w_stride;
   uintptr_t prefetch;
   size_t prefetch_step;
@@ -48,21 +47,31 @@ struct cursor {
 
 TP_INLINE size_t panels_of(size_t vectors) { return (vectors + PANEL_VECTORS - 1) / PANEL_VECTORS; }
 
-// Counts in vectors of sums, or in halves of them where rows are tied.
-TP_INLINE weights_t weights_at(const struct cursor* at, size_t index, size_t part,
-                               const struct tp_strip* strip) {
-  enum { PER_PANEL = PANEL_VECTORS * TIED_ROWS, BYTES = VECTOR_COLUMNS * UNIT_BYTES / TIED_ROWS };
-  const char* w = at->w[index / PER_PANEL] + index % PER_PANEL * BYTES;
-  weights_t weights = load_weights(w, part % PARTS_PER_ROW, strip);
+// Such a tile is given whole vectors, as load_weights() makes them; see unpack_once.h.
+TP_INLINE bool takes_unpacked_weights(size_t rows, size_t vectors) {
+  return UNPACKS_ONCE && rows == MAX_ROWS && vectors == PANEL_VECTORS;
+}
+
+// `index` counts in vectors of sums, or in halves of them where rows are tied.
+TP_INLINE weights_t weights_at(size_t rows, size_t vectors, const struct cursor* at, size_t index,
+                               size_t part, const struct tp_strip* strip) {
+  enum { PER_PANEL = PANEL_VECTORS * TIED_ROWS };
+  const char* panel = at->w[index / PER_PANEL];
+  weights_t weights =
+      takes_unpacked_weights(rows, vectors)
+          ? v_load(panel + (part % PARTS_PER_ROW * PER_PANEL + index) * SIMD_BYTES)
+          : load_weights(panel + index % PER_PANEL * PACKED_BYTES, part % PARTS_PER_ROW, strip);
   KEEP_IN_ORDER(weights);
   return weights;
 }
 
 TP_INLINE void leave_part(size_t rows, size_t vectors, struct cursor* at, size_t part) {
+  const bool ends_row = (part + 1) % PARTS_PER_ROW == 0;
   FOR_EACH(p, panels_of(vectors)) {
-    if ((part + 1) % PARTS_PER_ROW == 0) {
+    if (ends_row) {
       at->w[p] += at->w_stride;
-    } else if ((rows + 2) * vectors + 6 > SIMD_REGISTERS) {
+    }
+    if (ends_row ? HOLDS_INPUT : (rows + 2) * vectors + 6 > SIMD_REGISTERS) {
       FORGET(at->w[p]);
     }
   }
@@ -86,36 +95,49 @@ TP_INLINE void pair_up_sums(size_t rows, size_t vectors, accumulators_t sums) {
 
 #if HOLDS_INPUT
 
+// A lane of f16 can only come from the first 16 registers, which gcc may otherwise give to sums.
+TP_INLINE void make_room_for_input(size_t sums) {
+  if (INPUT_TYPE == TP_F16 && sums > 8) {
+    __asm__ volatile("" : : : "v8", "v9", "v10", "v11", "v12", "v13", "v14", "v15");
+  }
+}
+
+// A step is one vector of weights, for one part.
+TP_INLINE weights_t take_weights(size_t rows, size_t vectors, struct cursor* at, size_t step,
+                                 const struct tp_strip* strip) {
+  const size_t index = step % (vectors * TIED_ROWS), part = step / (vectors * TIED_ROWS);
+  const weights_t weights = weights_at(rows, vectors, at, index, part, strip);
+  if (index + 1 == vectors * TIED_ROWS) {
+    leave_part(rows, vectors, at, part);
+  }
+  return weights;
+}
+
 // Holds the input for `k` values, and streams the weights past it. Each vector of them is loaded
-// one turn early, for the sake of cores that run in order.
+// one step early, for the sake of cores that run in order.
 TP_INLINE void multiply_parts(size_t rows, size_t vectors, accumulators_t sums, struct cursor* at,
                               size_t k, const struct tp_strip* strip) {
-  const size_t turns = vectors * TIED_ROWS;
-  const size_t groups = tp_divide_up(rows, TIED_ROWS);
-  weights_t next = weights_at(at, 0, 0, strip);
-  ACCUMULATOR input[MAX_ROWS];
-  FOR_EACH(m, groups * TIED_ROWS) {
-    input[m] =
-        m < rows ? (ACCUMULATOR)v_load_bytes(at->a[m] + at->a_offset, k * tp_type_bytes(INPUT_TYPE))
-                 : input[m - 1];
-    if (m % TIED_ROWS != 0) {
-      pair_up(&input[m - 1], &input[m]);
-    }
+  const size_t part_steps = vectors * TIED_ROWS;
+  const size_t steps = k / PART_K * part_steps;
+  make_room_for_input(rows * vectors);
+  weights_t next = take_weights(rows, vectors, at, 0, strip);
+  vu32 input[MAX_ROWS];
+  FOR_EACH(m, rows) {
+    input[m] = v_load_low(at->a[m] + at->a_offset, k * tp_type_bytes(INPUT_TYPE));
   }
-  FOR_EACH(part, k / PART_K) {
-    FOR_EACH(turn, turns) {
-      const weights_t weights = next;
-      if (turn + 1 < turns) {
-        next = weights_at(at, turn + 1, part, strip);
-      } else {
-        leave_part(rows, vectors, at, part);
-        next = part + 1 < k / PART_K ? weights_at(at, 0, part + 1, strip) : next;
-      }
-      FOR_EACH(group, groups) {
-        ACCUMULATOR* sum = &sums[group * TIED_ROWS + turn % TIED_ROWS][turn / TIED_ROWS];
-        const vu32 held = (vu32)input[group * TIED_ROWS + part % TIED_ROWS];
-        *sum = (ACCUMULATOR)multiply_add((vu32)*sum, weights, held, part);
-      }
+  FOR_EACH(pair, (TIED_ROWS - 1) * (rows + 1) / 2) {
+    if (2 * pair + 1 == rows) input[rows] = input[rows - 1];
+    pair_up(&input[2 * pair], &input[2 * pair + 1]);
+  }
+  FOR_EACH(step, steps) {
+    const size_t part = step / part_steps, v = step % part_steps / TIED_ROWS;
+    const weights_t weights = next;
+    if (step + 1 < steps) {
+      next = take_weights(rows, vectors, at, step + 1, strip);
+    }
+    FOR_EACH(group, (rows + TIED_ROWS - 1) / TIED_ROWS) {
+      const size_t first = group * TIED_ROWS, m = first + step % TIED_ROWS;
+      sums[m][v] = multiply_add(sums[m][v], weights, input[first + part % TIED_ROWS], part);
     }
   }
 }
@@ -129,12 +151,12 @@ TP_INLINE void multiply_part(size_t rows, size_t vectors, accumulators_t sums, s
     input_t input[MAX_ROWS];
     FOR_EACH(m, rows) { input[m] = load_input(at->a[m] + at->a_offset, part) ^ at->a_flip; }
     FOR_EACH(v, vectors) {
-      const weights_t weights = weights_at(at, v, part, strip);
+      const weights_t weights = weights_at(rows, vectors, at, v, part, strip);
       FOR_EACH(m, rows) { sums[m][v] = accumulate(sums[m][v], weights, input[m], part); }
     }
   } else {
     weights_t weights[MAX_VECTORS];
-    FOR_EACH(v, vectors) { weights[v] = weights_at(at, v, part, strip); }
+    FOR_EACH(v, vectors) { weights[v] = weights_at(rows, vectors, at, v, part, strip); }
     FOR_EACH(m, rows) {
       const input_t input = load_input(at->a[m] + at->a_offset, part) ^ at->a_flip;
       FOR_EACH(v, vectors) { sums[m][v] = accumulate(sums[m][v], weights[v], input, part); }
@@ -152,9 +174,9 @@ TP_INLINE void multiply_parts(size_t rows, size_t vectors, accumulators_t sums, 
 
 // A short tile may be alone on its strip, and so fetches as much as it reads. Tall ones share the
 // work.
-TP_INLINE void prefetch(size_t rows, size_t vectors, struct cursor* at,
+TP_INLINE void prefetch(size_t rows, size_t vectors, size_t loop_k, struct cursor* at,
                         const struct tp_strip* strip) {
-  const size_t bytes = at->loop_k / ROW_K * PANEL_VECTORS * VECTOR_COLUMNS * UNIT_BYTES;
+  const size_t bytes = loop_k / ROW_K * PANEL_VECTORS * VECTOR_COLUMNS * UNIT_BYTES;
   const size_t lines =
       tp_divide_up(bytes, rows <= 4 && LANES > 4 ? TP_CACHE_LINE : 2 * TP_CACHE_LINE);
   FOR_EACH(p, panels_of(vectors)) {
@@ -166,11 +188,11 @@ TP_INLINE void prefetch(size_t rows, size_t vectors, struct cursor* at,
   at->prefetch += at->prefetch_step;
 }
 
-TP_INLINE void multiply(size_t rows, size_t vectors, tile_t tile, struct cursor* at, size_t k,
-                        const struct tp_strip* strip) {
-  const size_t loop_bytes = at->loop_k * tp_type_bytes(INPUT_TYPE);
-  const size_t end = at->a_offset + k / at->loop_k * loop_bytes;
-  const size_t tied_rows = tp_round_up(rows, TIED_ROWS);
+TP_INLINE void multiply(size_t rows, size_t vectors, size_t loop_k, tile_t tile, struct cursor* at,
+                        size_t k, const struct tp_strip* strip) {
+  const size_t loop_bytes = loop_k * tp_type_bytes(INPUT_TYPE);
+  const size_t end = at->a_offset + k / loop_k * loop_bytes;
+  const size_t tied_rows = rows + rows % TIED_ROWS;
   accumulators_t sums;
   FOR_EACH(m, tied_rows) {
     FOR_EACH(v, vectors) {
@@ -181,15 +203,15 @@ TP_INLINE void multiply(size_t rows, size_t vectors, tile_t tile, struct cursor*
   pair_up_sums(rows, vectors, sums);
   TP_NO_UNROLL
   for (; at->a_offset != end; at->a_offset += loop_bytes) {
-    multiply_parts(rows, vectors, sums, at, at->loop_k, strip);
+    multiply_parts(rows, vectors, sums, at, loop_k, strip);
     if (vectors >= PANEL_VECTORS && PREFETCHES) {
-      prefetch(rows, vectors, at, strip);
+      prefetch(rows, vectors, loop_k, at, strip);
     }
   }
   // What is left takes half an iteration, a quarter, or both, so nothing is read past k.
   _Static_assert(LOOP_K <= 4 * K_STEP, "at most two pieces are left over");
   FOR_EACH(halvings, 2) {
-    const size_t piece = at->loop_k / 2 >> halvings;
+    const size_t piece = loop_k / 2 >> halvings;
     if (piece >= K_STEP && (k & piece) != 0) {
       multiply_parts(rows, vectors, sums, at, piece, strip);
       at->a_offset += piece * tp_type_bytes(INPUT_TYPE);
@@ -254,8 +276,8 @@ TP_INLINE void fold_block(size_t rows, size_t vectors, vu32* totals, tile_t sums
 }
 
 // The registers hold one block's sums, so the totals of a large tile wait in memory.
-TP_INLINE void multiply_blocks(size_t rows, size_t narrow_vectors, tile_t sums, struct cursor* at,
-                               const struct tp_strip* strip) {
+TP_INLINE void multiply_blocks(size_t rows, size_t narrow_vectors, size_t loop_k, tile_t sums,
+                               struct cursor* at, const struct tp_strip* strip) {
   const size_t vectors = narrow_vectors * WIDENING;
   const bool is_large = (rows * 2 + 1) * vectors + 4 > SIMD_REGISTERS;
   vu32 memory[MAX_ROWS * MAX_VECTORS];
@@ -268,7 +290,7 @@ TP_INLINE void multiply_blocks(size_t rows, size_t narrow_vectors, tile_t sums, 
     if (k < K_STEP) {
       __builtin_unreachable();
     }
-    multiply(rows, narrow_vectors, sums, at, k, strip);
+    multiply(rows, narrow_vectors, loop_k, sums, at, k, strip);
     if (is_large) {
       FORGET(totals);
     }
@@ -280,12 +302,12 @@ TP_INLINE void multiply_blocks(size_t rows, size_t narrow_vectors, tile_t sums, 
   FOR_TILE(m, v) { sums[m][v] = totals[m * vectors + v]; }
 }
 
-TP_INLINE void multiply_all(size_t rows, size_t vectors, tile_t sums, struct cursor* at,
-                            const struct tp_strip* strip) {
+TP_INLINE void multiply_all(size_t rows, size_t vectors, size_t loop_k, tile_t sums,
+                            struct cursor* at, const struct tp_strip* strip) {
   if (SCALING == tp_no_blocks) {
-    multiply(rows, vectors, sums, at, strip->k, strip);
+    multiply(rows, vectors, loop_k, sums, at, strip->k, strip);
   } else {
-    multiply_blocks(rows, vectors, sums, at, strip);
+    multiply_blocks(rows, vectors, loop_k, sums, at, strip);
   }
 }
 
@@ -295,8 +317,8 @@ TP_INLINE void run_tiles(size_t rows, size_t vectors, size_t loop_k, struct tp_s
     struct cursor at;
     FOR_EACH(m, rows) { at.a[m] = strip->a + (row + m) * strip->a_stride; }
     FOR_EACH(p, panels_of(vectors)) { at.w[p] = strip->w + p * strip->w_panel_stride; }
+    FOR_EACH(m, rows * HOLDS_INPUT) { FORGET(at.a[m]); }
     at.a_offset = 0;
-    at.loop_k = loop_k;
     at.w_stride = strip->w_stride;
     at.prefetch = strip->prefetch;
     at.prefetch_step = strip->prefetch_step / (LOOP_K / loop_k);
@@ -305,10 +327,10 @@ TP_INLINE void run_tiles(size_t rows, size_t vectors, size_t loop_k, struct tp_s
     start_sums(rows, vectors * WIDENING, sums, strip, row);
     if (INPUT_TYPE == TP_U8 && WEIGHT_TYPE == TP_I8 && strip->a_is_signed) {
       at.a_flip = 0x80808080U;
-      multiply_all(rows, vectors, sums, &at, strip);
+      multiply_all(rows, vectors, loop_k, sums, &at, strip);
     } else {
       at.a_flip = 0;
-      multiply_all(rows, vectors, sums, &at, strip);
+      multiply_all(rows, vectors, loop_k, sums, &at, strip);
     }
     strip->prefetch = at.prefetch;
     finish_and_store(rows, vectors * WIDENING, sums, strip, row);

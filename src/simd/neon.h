@@ -9,24 +9,32 @@
 #define SIMD_HAS_MASKS 0
 #define SIMD_HAS_F16 1
 
-// Loads of 4 and 8 bytes clear the rest of the register, but compilers only know so in assembly.
-#define LOAD_LOW(v, size, p, bytes) \
-  __asm__("ldr %" size "0, %1" : "=w"(v) : "m"(*(const char(*)[bytes])(p)))
-
 TP_INLINE vu32 v_load_bytes(const void* p, size_t n) {
   vu32 v;
   if (__builtin_constant_p(n) && n == 2) {
-    LOAD_LOW(v, "h", p, 2);
+    uint16_t pair;
+    memcpy(&pair, p, sizeof(pair));
+    v = (vu32){pair, 0, 0, 0};
   } else if (__builtin_constant_p(n) && n == 4) {
-    LOAD_LOW(v, "s", p, 4);
+    // The load clears the rest of the register, which compilers do not know.
+    __asm__("ldr %s0, %1" : "=w"(v) : "m"(*(const char(*)[4])p));
   } else if (__builtin_constant_p(n) && n == 8) {
-    LOAD_LOW(v, "d", p, 8);
+    v = (vu32)vcombine_u8(vld1_u8(p), vcreate_u8(0));
   } else if (n == SIMD_BYTES) {
     memcpy(&v, p, SIMD_BYTES);
   } else {
     v = load_partial(p, n);
   }
   return v;
+}
+
+// The same for a constant n, where the rest of the vector may hold anything.
+TP_INLINE vu32 v_load_low(const void* p, size_t n) {
+  if (n != 8) {
+    return v_load_bytes(p, n);
+  }
+  const uint32x2_t low = (uint32x2_t)vld1_u8(p);
+  return __builtin_shufflevector(low, low, 0, 1, -1, -1);
 }
 
 TP_INLINE void v_store_bytes(void* p, vu32 v, size_t n) {
