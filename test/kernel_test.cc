@@ -59,7 +59,7 @@ Layer::Layer(const tp_family& family, size_t m, size_t n, size_t k, Random& rand
                                                     : family.input_type;
   if (HasInt8Input(family)) {
     source.form = family.id == tp_family_i8_b4w ? tp_dynamic_input
-                  : family.id == tp_family_i8
+                  : family.weight_type == TP_I8
                       ? random.Pick({tp_plain_input, tp_dynamic_input, tp_static_input})
                       : random.Pick({tp_dynamic_input, tp_static_input});
   }
@@ -135,7 +135,7 @@ double Layer::Expected(size_t row, size_t column) const {
 
 testing::AssertionResult Agrees(const tp_family& family, const tp_kernel& kernel, size_t n,
                                 size_t k, Random& random) {
-  const size_t m = kernel.rows * random.Size(1, 2);
+  const size_t m = kernel.rows * random.Size(1, family.pairs_rows && kernel.rows % 2 != 0 ? 1 : 2);
   Layer layer(family, m, n, k, random);
   const tp_layout layout = tp_lay_out(&layer.source, &family);
   char* group = Buffer(0, TP_U8, layout.bytes).as<char>();
@@ -146,7 +146,7 @@ testing::AssertionResult Agrees(const tp_family& family, const tp_kernel& kernel
   const size_t c_stride = n + random.Size(0, 3);
   const Array c = Buffer(5, layer.output_type, Extent(m, n, c_stride)).Fill(kUntouched);
   tp_strip strip = {};
-  strip.k = tp_align(k, family.k_step);
+
   strip.columns = n;
   strip.start = static_cast<const char*>(tp_array_at(group, layout.start));
   strip.c = c.as<char>();
@@ -157,7 +157,7 @@ testing::AssertionResult Agrees(const tp_family& family, const tp_kernel& kernel
   tp_aim_at_packed(&strip, &layout, &packed, 0, 0);
   const tp_matrix a = tp_row_major(layer.a.type(), layer.a.data(), layer.a_stride);
   if (tp_reads_in_place(&family, &a, k) && !random.OneIn(3)) {
-    tp_aim_in_place(&strip, &a);
+    tp_aim_in_place(&strip, &a, k);
   } else {
     tp_stage_input(&strip, Buffer(6, TP_U8, m * tp_staged_stride(&family, k)).as<char>(), &family,
                    &a, m, k, nullptr);
@@ -183,8 +183,9 @@ testing::AssertionResult Agrees(const tp_family& family, const tp_kernel& kernel
 
 // Each remainder of n and of k at least once, and one k of several blocks.
 void TestKernel(const tp_family& family, const tp_kernel& kernel, Random& random) {
-  const size_t trials =
-      Light() ? 3 : std::max<size_t>(family.vector_columns, 2 * family.loop_k + 1);
+  const size_t trials = Light() && !family.is_thin
+                            ? 3
+                            : std::max<size_t>(family.vector_columns, 2 * family.loop_k + 1);
   for (size_t trial = 0; trial <= trials; trial++) {
     const size_t n = kernel.columns - trial % family.vector_columns;
     size_t k = trial == 0 ? 2 * family.block_k + 3 * size_t{family.loop_k}

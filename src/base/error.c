@@ -8,19 +8,19 @@
 
 enum { MESSAGE_BYTES = 512 };
 
-static _Thread_local char message[MESSAGE_BYTES];
+static _Thread_local char last_message[MESSAGE_BYTES];
 
-const char* tp_last_error(void) { return message; }
+const char* tp_last_error(void) { return last_message; }
 
-void tp_set_last_error(const char* text) { tp_set_error("%s", text != NULL ? text : ""); }
+void tp_set_last_error(const char* message) { tp_set_error("%s", message != NULL ? message : ""); }
 
 void tp_set_error(const char* format, ...) {
-  char text[MESSAGE_BYTES];  // An argument may point into `message`.
+  char text[MESSAGE_BYTES];  // An argument may point into `last_message`.
   va_list arguments;
   va_start(arguments, format);
   (void)vsnprintf(text, sizeof(text), format, arguments);
   va_end(arguments);
-  memcpy(message, text, strlen(text) + 1);
+  memcpy(last_message, text, strlen(text) + 1);
 }
 
 void tp_prefix_error(const char* format, ...) {
@@ -29,5 +29,5 @@ void tp_prefix_error(const char* format, ...) {
   va_start(arguments, format);
   (void)vsnprintf(context, sizeof(context), format, arguments);
   va_end(arguments);
-  tp_set_error("%s: %s", context, message);
+  tp_set_error("%s: %s", context, last_message);
 }

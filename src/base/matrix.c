@@ -21,13 +21,13 @@ enum xnn_status tp_check_channels(size_t channels, size_t stride, const char* si
 
 enum xnn_status tp_check_extent(const struct tp_matrix* matrix, size_t rows, size_t columns,
                                 const char* name) {
-  if (rows == 0 || columns == 0) {
+  if ((rows == 0 || columns == 0) && (rows | columns) < TP_TOO_LARGE) {
     return xnn_status_success;
   }
   const size_t span =
       tp_size_product(rows, matrix->row_stride) + tp_size_product(columns, matrix->column_stride);
   if (tp_size_product(span, tp_max(tp_type_bytes(matrix->type), 1)) == TP_TOO_LARGE ||
-      tp_size_product(rows, columns) == TP_TOO_LARGE) {
+      tp_size_product(tp_max(rows, 1), tp_max(columns, 1)) == TP_TOO_LARGE) {
     return TP_FAIL(invalid_parameter,
                    "%s is too large to address: %zu x %zu with strides %zu and %zu", name, rows,
                    columns, matrix->row_stride, matrix->column_stride);
@@ -51,9 +51,11 @@ enum xnn_status tp_check_matrix(const struct tp_matrix* matrix, size_t rows, siz
   if (!tp_type_in(matrix->type, types)) {
     return refuse_type(matrix->type, types, name);
   }
-  if (matrix->type == TP_NONE || matrix->type == TP_CONSTANT || rows == 0 || columns == 0) {
+  if (matrix->type == TP_NONE || matrix->type == TP_CONSTANT) {
     return xnn_status_success;
   }
-  TP_TRY(tp_check_pointer(matrix->data, name));
+  if (rows != 0 && columns != 0) {
+    TP_TRY(tp_check_pointer(matrix->data, name));
+  }
   return tp_check_extent(matrix, rows, columns, name);
 }

@@ -3,6 +3,7 @@
 #define NAME f16
 #define WEIGHT_TYPE TP_F16
 #define UNIT_BYTES 2
+#define EVERY_HEIGHT
 #define TALL_TILES
 #define OUTPUT_TYPES (TP_TYPE_BIT(TP_F32) | TP_TYPE_BIT(TP_F16))
 

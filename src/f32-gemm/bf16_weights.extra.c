@@ -3,6 +3,7 @@
 #define NAME f32_bf16w
 #define WEIGHT_TYPE TP_BF16
 #define UNIT_BYTES 4
+#define EVERY_HEIGHT
 #define TALL_TILES
 
 #include "src/kernel/f32_input.h"

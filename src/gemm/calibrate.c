@@ -78,7 +78,7 @@ static void stream(struct rig* rig) { touch_lines(rig->memory, rig->stream_bytes
 
 static struct tp_kernel_cost measure_kernel(struct rig* rig, const struct tp_family* family,
                                             const struct tp_kernel* kernel) {
-  const size_t k = (size_t)LONG_PARTS * family->part_k;
+  const size_t k = (size_t)LONG_PARTS * family->part_k / (family->is_thin ? 4 : 1);
   const void* zeros = rig->memory + ZERO_AREA;
   const bool is_quantized = family->weight_type == TP_I8 || family->weight_type == TP_U4;
   const struct tp_finish finish = {.correction = zeros, .scale = zeros, .bias = zeros};

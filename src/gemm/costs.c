@@ -25,7 +25,8 @@ struct line {
 // A 3 GHz core that starts two multiply-adds of latency 4, or two loads, each cycle.
 static struct line cost_from_shape(const struct tp_family* family, const struct tp_kernel* kernel) {
   const float rows = kernel->rows;
-  const float vectors = (float)kernel->columns / (float)family->vector_columns;
+  const float vectors =
+      (float)kernel->columns / (family->is_thin ? 1.0F : (float)family->vector_columns);
   const float cycles = fmaxf(fmaxf(rows * vectors, rows + vectors) / 2, 4) + (rows + vectors) / 32;
   return (struct line){cycles / (float)family->part_k / 3, (20 + 2 * rows * vectors) / 3};
 }
@@ -53,6 +54,10 @@ static void write_entry(struct tp_schedule* schedule, size_t entry, size_t kerne
   WRITE(schedule->intercept[entry], line.intercept);
 }
 
+static bool must_be_last(const struct tp_family* family, const struct tp_kernel* kernel) {
+  return family->pairs_rows && kernel->rows % 2 != 0;
+}
+
 static void build_schedule(struct tp_schedule* schedule, const struct tp_family* family,
                            const struct line* costs, size_t columns) {
   struct line best[TP_SCHEDULED_ROWS + 1] = {{0, 0}};
@@ -61,7 +66,8 @@ static void build_schedule(struct tp_schedule* schedule, const struct tp_family*
     best[rows].slope = INFINITY;
     for (size_t i = 0; i < family->kernel_count; i++) {
       const struct tp_kernel* kernel = &family->kernels[i];
-      if (kernel->columns != columns || kernel->rows > rows) {
+      if (kernel->columns != columns || kernel->rows > rows ||
+          (kernel->rows < rows && must_be_last(family, kernel))) {
         continue;
       }
       const struct line rest = best[rows - kernel->rows];
@@ -80,7 +86,8 @@ static void build_schedule(struct tp_schedule* schedule, const struct tp_family*
     // Of tiles that tie in L1, the tallest asks least of the other caches.
     const float per_row = typical(costs[i]) / (float)family->kernels[i].rows *
                           (1 + 0.25F / (float)family->kernels[i].rows);
-    if (family->kernels[i].columns == columns && per_row < lowest) {
+    if (family->kernels[i].columns == columns && per_row < lowest &&
+        !must_be_last(family, &family->kernels[i])) {
       lowest = per_row;
       main = i;
     }

@@ -6,11 +6,15 @@
 // Fixed costs in nanoseconds, too small to be worth measuring per processor.
 static const float call_time = 15;
 static const float block_time = 12;
-static const float strip_time = 4;
+static const float strip_time = 7;
+static const float kernel_call_time = 2.5F;
 static const float staged_row_time = 1.5F;
 
 // Of kernels that offset their input themselves.
 static const float flip_cost = 1.03F;
+
+// What memory could have delivered while a new stream gets going.
+static const float stream_start_bytes = 8192;
 
 // The share of L2 that data can fill before it starts to fall out.
 static const float usable_l2 = 0.6F;
@@ -48,7 +52,7 @@ static float rows_time(const struct tp_family* family, size_t columns, size_t ro
   const float slope = (float)tiles * TP_READ(schedule->slope[0]) + TP_READ(schedule->slope[left]);
   const float intercept =
       (float)tiles * TP_READ(schedule->intercept[0]) + TP_READ(schedule->intercept[left]);
-  return slope * work.k + (intercept + strip_time) * work.k_blocks;
+  return slope * work.k + (intercept + kernel_call_time) * work.k_blocks;
 }
 
 // All strips of the main width, then the narrower ones that finish the columns.
@@ -102,19 +106,25 @@ static struct times product_times(const struct tp_job* job, const struct tp_plan
   const float sum_size = (float)tp_type_bytes(job->tile_type);
   const float convert_time = 1 / TP_READ(tp_costs.machine[tp_convert_rate]);
 
+  const float used =
+      family->is_thin ? (float)tp_thin_columns(job->n) / (float)family->vector_columns : 1;
   const float calls =
       part->slice_k != 0 ? k_blocks * (float)tp_divide_up(part->block_k, part->slice_k) : k_blocks;
-  float computing =
-      kernel_time(job, plan, family, part->strip_columns, (struct kernel_work){k, calls}) +
-      block_time * m_blocks * n_blocks * k_blocks;
+  float computing = kernel_time(job, plan, family, part->strip_columns,
+                                (struct kernel_work){k * used, calls * used}) +
+                    block_time * m_blocks * n_blocks * k_blocks;
+  computing += part->repeats_strips ? 0 : strip_time * m_blocks * k_blocks * n / strip_columns;
   if (!part->stages_input && product->a.type != family->input_type) {
     computing *= flip_cost;
   }
   if (part->stages_input) {
     const bool quantizes =
         product->row_terms == tp_quantized_rows || family->scaling == tp_weight_and_input_scales;
-    computing += n_blocks * m *
-                 (k * (quantizes ? 12 : input_size) * convert_time + k_blocks * staged_row_time);
+    // A block that leaves L1 as it is written takes longer.
+    const float slowdown = 1 + 0.5F * miss_rate(block_m * block_k * input_size, 256 << 10);
+    computing +=
+        n_blocks * m *
+        (k * (quantizes ? 12 : input_size) * convert_time * slowdown + k_blocks * staged_row_time);
   }
   if (part->packs_weights) {
     computing += m_blocks * k * n * weight_size *
@@ -142,6 +152,8 @@ static struct times product_times(const struct tp_job* job, const struct tp_plan
       refetch_time(block_m * block_n * sum_size + block_k * block_n * weight_size + a_block);
   fetching +=
       (n / strip_columns - n_blocks) * m * k * input_size * refetch_time(a_block + 2 * w_strip);
+  // Each jump within the weights restarts the processor's prefetcher.
+  fetching += m_blocks * k_blocks * n / strip_columns * stream_start_bytes * refetch_time(w_bytes);
   if (part->slice_k == 0) {
     fetching += larger(tiles - m_blocks, 0) * w_bytes * refetch_time(1.5F * w_strip);
   }

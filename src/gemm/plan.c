@@ -30,8 +30,9 @@ static struct tp_product_plan plan_product(const struct tp_product* product,
   const struct tp_layout* layout = &product->layout;
   const struct tp_family* family = layout->family;
   return (struct tp_product_plan){
-      .block_k =
-          even_block(layout->k, choice->block_k, layout->block_k != 0 ? layout->block_k : 16),
+      .block_k = family->is_thin ? layout->k
+                                 : even_block(layout->k, choice->block_k,
+                                              layout->block_k != 0 ? layout->block_k : 16),
       .strip_columns = tp_max(tp_min(choice->strip_columns, tp_costs.widest[family->id]),
                               family->vector_columns),
       .stages_input = choice->copies_input || !tp_reads_in_place(family, &product->a, layout->k),
@@ -46,7 +47,8 @@ static void plan_fetching(const struct tp_job* job, const struct tp_product* pro
   const struct tp_layout* layout = &product->layout;
   const struct tp_family* family = layout->family;
   const size_t bits = tp_type_bits(family->weight_type);
-  if (part->packs_weights || job->batch.count * layout->k * job->n < tp_cpu.l2_bytes * 2 / bits) {
+  if (part->packs_weights || family->is_thin ||
+      job->batch.count * layout->k * job->n < tp_cpu.l2_bytes * 2 / bits) {
     return;
   }
   const size_t bytes_per_k =
@@ -101,6 +103,11 @@ bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
     plan_fetching(job, product, choice->slices, plan->block_m, part);
     family = product->layout.family;
     needs_sums |= product->before_count != 0 || part->slice_k != 0;
+    part->repeats_strips =
+        product->is_packed && !needs_sums && part->strip_columns >= family->panel_columns &&
+        (part->prefetch_step == 0 || part->prefetch_distance != 0) &&
+        (product->start.type == TP_NONE ||
+         (product->start.type == job->tile_type && product->start.column_stride == 1));
     if (product->row_terms >= tp_quantized_rows) {
       row_term_bytes = sizeof(struct xnn_quantization_params);
     }

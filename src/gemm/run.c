@@ -37,6 +37,13 @@ struct task {
   char* scratch;
 };
 
+// What a strip needs that is not in scratch.
+struct strip_buffers {
+  _Alignas(TP_CACHE_LINE) char start[TP_MAX_STRIP_COLUMNS * sizeof(float)];
+  int32_t offsets[TP_MAX_STRIP_COLUMNS];
+  struct tp_finish finish;
+};
+
 // One product of a task, at one block of k.
 struct pass {
   const struct tp_product* product;
@@ -49,13 +56,7 @@ struct pass {
   bool is_last_product;
   bool is_last_block;
   struct tp_strip strip;
-};
-
-// What a strip needs that is not in scratch.
-struct strip_buffers {
-  _Alignas(TP_CACHE_LINE) char start[TP_MAX_STRIP_COLUMNS * sizeof(float)];
-  int32_t offsets[TP_MAX_STRIP_COLUMNS];
-  struct tp_finish finish;
+  struct strip_buffers buffers;
 };
 
 TP_INLINE void run_kernels(const struct tp_family* family, size_t columns, struct tp_strip* strip,
@@ -102,7 +103,7 @@ TP_INLINE void aim_at_input(const struct task* task, struct pass* pass) {
     tp_stage_input(&pass->strip, task->scratch + task->plan->input_offset, pass->family, &a,
                    task->rows, pass->k, pass->strip.row_terms);
   } else {
-    tp_aim_in_place(&pass->strip, &a);
+    tp_aim_in_place(&pass->strip, &a, pass->k);
   }
 }
 
@@ -168,8 +169,7 @@ static void run_slices(const struct pass* pass, size_t width, const struct tp_ti
   run_kernels(family, width, &slice, tile->rows);
 }
 
-static void aim_at_plain_weights(const struct task* task, struct pass* pass, size_t column,
-                                 struct strip_buffers* buffers) {
+static void aim_at_plain_weights(const struct task* task, struct pass* pass, size_t column) {
   const struct tp_family* family = pass->family;
   struct tp_strip* strip = &pass->strip;
   struct tp_matrix b = tp_submatrix(&pass->product->b, pass->first_k, column);
@@ -188,21 +188,21 @@ static void aim_at_plain_weights(const struct task* task, struct pass* pass, siz
     tp_aim_at_panels(strip, &packed.weights, 0, 0);
     if (tp_input_offset(family) != 0) {
       // The sums wrap, so each block can undo its own part of the input's offset.
-      tp_column_sums(&pass->product->layout, &packed, pass->k, strip->columns, buffers->offsets,
-                     work);
+      tp_column_sums(&pass->product->layout, &packed, pass->k, strip->columns,
+                     pass->buffers.offsets, work);
       for (size_t i = 0; i < strip->columns; i++) {
-        buffers->offsets[i] =
-            (int32_t)((uint32_t)buffers->offsets[i] * (uint32_t)-tp_input_offset(family));
+        pass->buffers.offsets[i] =
+            (int32_t)((uint32_t)pass->buffers.offsets[i] * (uint32_t)-tp_input_offset(family));
       }
-      buffers->finish = (struct tp_finish){.offset = buffers->offsets};
-      strip->finish = &buffers->finish;
+      pass->buffers.finish = (struct tp_finish){.offset = pass->buffers.offsets};
+      strip->finish = &pass->buffers.finish;
       strip->column = 0;
     }
   }
 }
 
 TP_INLINE void aim_at_start(const struct task* task, struct pass* pass, const struct tp_tile* tile,
-                            size_t column, struct strip_buffers* buffers) {
+                            size_t column) {
   const struct tp_product* product = pass->product;
   struct tp_strip* strip = &pass->strip;
   strip->start = NULL;
@@ -227,8 +227,8 @@ TP_INLINE void aim_at_start(const struct task* task, struct pass* pass, const st
       strip->start = start.data;
       strip->start_stride = start.row_stride * tp_type_bytes(start.type);
     } else {
-      tp_gather(buffers->start, 0, tile->type, &start, 1, tile->columns);
-      strip->start = buffers->start;
+      tp_gather(pass->buffers.start, 0, tile->type, &start, 1, tile->columns);
+      strip->start = pass->buffers.start;
     }
   }
 }
@@ -238,7 +238,6 @@ TP_INLINE void run_strip(const struct task* task, struct pass* pass, size_t colu
   const struct tp_plan* plan = task->plan;
   const struct tp_product* product = pass->product;
   struct tp_strip* strip = &pass->strip;
-  struct strip_buffers buffers;
 
   strip->columns = tp_min(width, task->end_column - column);
   strip->column = column;
@@ -246,7 +245,7 @@ TP_INLINE void run_strip(const struct task* task, struct pass* pass, size_t colu
   if (product->is_packed) {
     tp_aim_at_packed(strip, &product->layout, &pass->packed, pass->first_k, column);
   } else {
-    aim_at_plain_weights(task, pass, column, &buffers);
+    aim_at_plain_weights(task, pass, column);
   }
   aim_prefetch(task, pass, column);
 
@@ -255,7 +254,7 @@ TP_INLINE void run_strip(const struct task* task, struct pass* pass, size_t colu
     tile.sums = task->scratch + plan->sums_offset +
                 (plan->keeps_block_sums ? (column - task->column) * tp_type_bytes(tile.type) : 0);
   }
-  aim_at_start(task, pass, &tile, column, &buffers);
+  aim_at_start(task, pass, &tile, column);
 
   const bool completes = pass->is_last_block && pass->is_last_product;
   if (completes && job->after_count == 0) {
@@ -278,6 +277,31 @@ TP_INLINE void run_strip(const struct task* task, struct pass* pass, size_t colu
   }
 }
 
+// Runs the whole strips that follow one just run, where they differ from it only by
+// their addresses. This matters when k is small. Returns the last one's column.
+TP_INLINE size_t repeat_strip(const struct task* task, struct pass* pass, size_t column,
+                              size_t width) {
+  struct tp_strip* strip = &pass->strip;
+  const size_t w_step = width * pass->packed.weights.column_bytes;
+  const size_t w_scales_step = width * pass->packed.block_scales.column_bytes;
+  const size_t c_step = width * tp_type_bytes(strip->c_type);
+  const size_t start_step = width * tp_type_bytes(task->job->tile_type);
+  for (; column + 2 * width <= task->end_column; column += width) {
+    strip->w += w_step;
+    strip->c += c_step;
+    strip->column += width;
+    strip->prefetch = (uintptr_t)strip->w + pass->plan->prefetch_distance;
+    if (strip->start != NULL) {
+      strip->start += start_step;
+    }
+    if (pass->packed.block_scales.data != NULL) {
+      strip->w_scales += w_scales_step;
+    }
+    run_kernels(pass->family, width, strip, task->rows);
+  }
+  return column;
+}
+
 TP_INLINE void run_product(const struct task* task, size_t index) {
   const struct tp_product* product = &task->job->products[index];
   struct pass pass;
@@ -295,7 +319,7 @@ TP_INLINE void run_product(const struct task* task, size_t index) {
   do {
     pass.k = tp_min(pass.plan->block_k, product->layout.k - pass.first_k);
     pass.is_last_block = pass.first_k + pass.k == product->layout.k;
-    pass.strip.k = tp_align(pass.k, pass.family->k_step);
+
     aim_at_input(task, &pass);
     size_t width = pass.plan->strip_columns;
     for (size_t column = task->column; column < end; column += width) {
@@ -303,6 +327,9 @@ TP_INLINE void run_product(const struct task* task, size_t index) {
         width /= 2;
       }
       run_strip(task, &pass, column, width);
+      if (pass.plan->repeats_strips && width == pass.plan->strip_columns) {
+        column = repeat_strip(task, &pass, column, width);
+      }
     }
     pass.first_k += pass.k;
   } while (!pass.is_last_block);

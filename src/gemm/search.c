@@ -140,7 +140,7 @@ static bool try_choice(const struct tp_job* job, const struct tp_choice* choice,
     return false;
   }
   tried.time = tp_estimate(job, &tried.plan);
-  if (tried.time >= 0.999F * best->time) {
+  if (tried.time >= 0.998F * best->time) {
     return false;
   }
   tried.choice = *choice;

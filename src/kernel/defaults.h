@@ -50,6 +50,11 @@ typedef WEIGHTS_VECTOR weights_t;
 #define TIED_ROWS 1
 #endif
 
+// See thin.h.
+#ifndef IS_THIN
+#define IS_THIN 0
+#endif
+
 #ifndef PREFETCHES
 #define PREFETCHES 1
 #endif

@@ -32,7 +32,7 @@ struct tp_finish {
 
 // One strip of a product: any number of rows, by as many columns as a tile has. Strides are bytes.
 struct tp_strip {
-  size_t k;        // A multiple of the family's k_step.
+  size_t k;  // A multiple of the family's k_step, unless tp_reads_in_place() allows otherwise.
   size_t columns;  // Only a tile's last vector may be partly used.
 
   const char* a;
@@ -81,6 +81,7 @@ struct tp_kernel {
 // By input type, then weight type where it differs.
 enum tp_family_id {
   tp_family_f32,
+  tp_family_f32_thin,
   tp_family_f32_f16w,
   tp_family_f32_bf16w,
   tp_family_f32_i8w,
@@ -91,6 +92,7 @@ enum tp_family_id {
   tp_family_f64,
   tp_family_i32,
   tp_family_i8,
+  tp_family_i8_thin,
   tp_family_i8_i4w,
   tp_family_i8_b4w,
   TP_FAMILY_COUNT,
@@ -127,6 +129,10 @@ struct tp_family {
   // first, and the high halves in the second. An odd last row is plain, so a tile with an odd
   // number of rows must be the last. Each width has a kernel of an even number.
   bool pairs_rows;
+  // For less than a vector of columns. Lanes then run along k, a unit fills a vector, and the
+  // one panel has tp_thin_columns(). The lanes are added up at the end, so k cannot be cut into
+  // blocks.
+  bool is_thin;
   enum tp_block_scaling scaling;
   size_t block_k;  // 0 if the weights bring their own.
   // Widths are vector_columns times a power of two. Each, up to a panel, has a kernel of one row.
@@ -147,3 +153,6 @@ static inline int32_t tp_input_offset(const struct tp_family* family) {
 static inline bool tp_flips_input(const struct tp_family* family) {
   return family->input_type == TP_U8 && family->weight_type == TP_I8;
 }
+
+// Thin kernels take columns four at a time, then two or one.
+static inline size_t tp_thin_columns(size_t n) { return n + (n % 4 == 3); }

@@ -302,37 +302,62 @@ TP_INLINE void multiply_blocks(size_t rows, size_t narrow_vectors, size_t loop_k
   FOR_TILE(m, v) { sums[m][v] = totals[m * vectors + v]; }
 }
 
+// Takes any k, for rows that are not padded: their last values go through zeroed vectors.
+TP_INLINE void multiply_ragged(size_t rows, size_t vectors, size_t loop_k, tile_t sums,
+                               struct cursor* at, const struct tp_strip* strip) {
+  const size_t left = strip->k % LOOP_K;
+  multiply(rows, vectors, loop_k, sums, at, strip->k - left, strip);
+  if (left != 0) {
+    vu32 tails[MAX_ROWS];
+    struct cursor tail = *at;
+    FOR_EACH(m, rows) {
+      tails[m] = v_load_bytes(at->a[m] + at->a_offset, left * tp_type_bytes(INPUT_TYPE));
+      tail.a[m] = (const char*)&tails[m];
+    }
+    tail.a_offset = 0;
+    multiply(rows, vectors, loop_k, sums, &tail, LOOP_K, strip);
+  }
+}
+
 TP_INLINE void multiply_all(size_t rows, size_t vectors, size_t loop_k, tile_t sums,
                             struct cursor* at, const struct tp_strip* strip) {
-  if (SCALING == tp_no_blocks) {
+  if (INPUT_TYPE == TP_U8 && WEIGHT_TYPE == TP_I8 && strip->a_is_signed) {
+    at->a_flip = 0x80808080U;
+    multiply_ragged(rows, vectors, loop_k, sums, at, strip);
+  } else if (IS_THIN) {
+    multiply_ragged(rows, vectors, loop_k, sums, at, strip);
+  } else if (SCALING == tp_no_blocks) {
     multiply(rows, vectors, loop_k, sums, at, strip->k, strip);
   } else {
     multiply_blocks(rows, vectors, loop_k, sums, at, strip);
   }
 }
 
+TP_INLINE void open_cursor(size_t rows, size_t vectors, size_t loop_k, struct cursor* at,
+                           const struct tp_strip* strip, size_t row) {
+  FOR_EACH(m, rows) { at->a[m] = strip->a + (row + m) * strip->a_stride; }
+  FOR_EACH(p, panels_of(vectors)) { at->w[p] = strip->w + p * strip->w_panel_stride; }
+  FOR_EACH(m, rows * HOLDS_INPUT) { FORGET(at->a[m]); }
+  at->a_offset = 0;
+  at->a_flip = 0;
+  at->w_stride = strip->w_stride;
+  at->prefetch = strip->prefetch;
+  at->prefetch_step = strip->prefetch_step / (LOOP_K / loop_k);
+}
+
+#if IS_THIN
+#include "src/kernel/thin.h"
+#else
 TP_INLINE void run_tiles(size_t rows, size_t vectors, size_t loop_k, struct tp_strip* strip,
                          size_t first, size_t end) {
   for (size_t row = first; row < end; row += rows) {
     struct cursor at;
-    FOR_EACH(m, rows) { at.a[m] = strip->a + (row + m) * strip->a_stride; }
-    FOR_EACH(p, panels_of(vectors)) { at.w[p] = strip->w + p * strip->w_panel_stride; }
-    FOR_EACH(m, rows * HOLDS_INPUT) { FORGET(at.a[m]); }
-    at.a_offset = 0;
-    at.w_stride = strip->w_stride;
-    at.prefetch = strip->prefetch;
-    at.prefetch_step = strip->prefetch_step / (LOOP_K / loop_k);
-
     tile_t sums;
+    open_cursor(rows, vectors, loop_k, &at, strip, row);
     start_sums(rows, vectors * WIDENING, sums, strip, row);
-    if (INPUT_TYPE == TP_U8 && WEIGHT_TYPE == TP_I8 && strip->a_is_signed) {
-      at.a_flip = 0x80808080U;
-      multiply_all(rows, vectors, loop_k, sums, &at, strip);
-    } else {
-      at.a_flip = 0;
-      multiply_all(rows, vectors, loop_k, sums, &at, strip);
-    }
+    multiply_all(rows, vectors, loop_k, sums, &at, strip);
     strip->prefetch = at.prefetch;
     finish_and_store(rows, vectors * WIDENING, sums, strip, row);
   }
 }
+#endif

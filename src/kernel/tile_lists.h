@@ -1,5 +1,6 @@
 // The tiles that suit a register file: TILES(X) calls X(rows, columns) for each.
 // A family may define TILES and PANEL_VECTORS itself, or SHORT_TILES if it needs spare registers.
+// The most used families set EVERY_HEIGHT: a narrow tile waits on latency, so two cost twice one.
 // TALL_TILES says that its weights take work to unpack, which NEON should spread over more rows.
 #pragma once
 
@@ -35,6 +36,13 @@
   X(1, V4) X(2, V4) X(4, V4)                                  \
   X(1, V2) X(2, V2) X(3, V2) X(4, V2) X(6, V2) X(8, V2)       \
   X(1, V1) X(4, V1) X(8, V1)
+#elif SIMD_LANES == 16 && defined(EVERY_HEIGHT)
+#define PANEL_VECTORS 4
+#define TILES(X)                                                          \
+  X(1, V8)                                                                \
+  X(1, V4) X(2, V4) X(3, V4) X(4, V4) X(5, V4) X(6, V4)                   \
+  X(1, V2) X(2, V2) X(3, V2) X(4, V2) X(5, V2) X(6, V2) X(7, V2) X(8, V2) \
+  X(1, V1) X(2, V1) X(3, V1) X(4, V1) X(5, V1) X(6, V1) X(7, V1) X(8, V1)
 #elif SIMD_REGISTERS == 32 && defined(SHORT_TILES)
 #define PANEL_VECTORS 4
 #define TILES(X)                                              \

@@ -107,7 +107,7 @@ static enum xnn_status reshape(const struct tp_operator_class* kind, xnn_operato
   TP_TRY(check_shape(&shape));
   struct tp_product_operator* op = tp_as_product(base);
   struct tp_product* product = &op->job.products[0];
-  struct tp_layout* layout = &product->layout;
+  const struct tp_layout* layout = &product->layout;
   const enum tp_type type = product->a.type;
   size_t b_count;
   TP_TRY(broadcast(&op->job, &shape,
@@ -122,9 +122,12 @@ static enum xnn_status reshape(const struct tp_operator_class* kind, xnn_operato
         "batch_dims_b, k and n give %zu x %zu x %zu, but B was created as %zu x %zu x %zu", b_count,
         shape.k, shape.n, op->groups, layout->k, layout->n);
   }
-  op->job.n = op->job.c.row_stride = layout->n = shape.n;
-  product->a.row_stride = layout->k = shape.k;
+  op->job.n = op->job.c.row_stride = shape.n;
+  product->a.row_stride = shape.k;
   product->b = b_matrix(type, NULL, shape.k, shape.n, base->flags);
+  if (!product->is_packed) {
+    tp_describe_plain_weights(product, shape.k, shape.n, base->flags);
+  }
   tp_report_workspace(workspace_size, product->is_packed ? 0 : TP_UNUSED_WORKSPACE_BYTES);
   return tp_plan_product_operator(op, pool);
 }

@@ -24,12 +24,13 @@ static enum xnn_status reshape(const struct tp_operator_class* kind, xnn_operato
   struct tp_job* job = &tp_as_product(op)->job;
   struct tp_product* product = &job->products[0];
   job->m = shape.batch_size;
-  job->n = product->layout.n = shape.output_channels;
+  job->n = shape.output_channels;
   job->c.row_stride = shape.output_stride;
-  product->layout.k = shape.input_channels;
+
   product->a.row_stride = shape.input_stride;
   product->b = tp_dense_weights(product->a.type, NULL, shape.input_channels, shape.output_channels,
                                 (op->flags & XNN_FLAG_TRANSPOSE_WEIGHTS) != 0);
+  tp_describe_plain_weights(product, shape.input_channels, shape.output_channels, op->flags);
   tp_report_workspace(workspace_size, TP_UNUSED_WORKSPACE_BYTES);
   return tp_plan_product_operator(tp_as_product(op), pool);
 }

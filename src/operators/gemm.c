@@ -37,9 +37,11 @@ static void add_product(struct tp_job* job, const struct tp_step* step,
     (void)tp_locate_weights(product, step->weights);  // Only a cache can fail.
     product->row_terms = is_quantized(step) ? tp_quantized_rows : tp_no_row_terms;
   } else {
-    const struct tp_family* family = tp_family_for(step->x.type, step->y.type, flags);
-    product->layout =
-        (struct tp_layout){.family = family, .k = step->k, .n = job->n, .block_k = family->block_k};
+    tp_describe_plain_weights(product, step->k, job->n, flags);
+  }
+  if (product->layout.k == 0) {  // Empty operands may be NULL, with any strides.
+    product->a = tp_row_major(step->x.type, job, 0);
+    product->b = product->is_packed ? product->b : tp_row_major(step->y.type, job, 0);
   }
   const struct tp_matrix* start = &before->x;
   if (product->before_count == 1 && before->kind == TP_START &&

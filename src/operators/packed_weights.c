@@ -97,6 +97,12 @@ void tp_describe_weights(struct tp_product* product, const struct tp_weights* we
   product->is_packed = true;
 }
 
+void tp_describe_plain_weights(struct tp_product* product, size_t k, size_t n, uint32_t flags) {
+  const struct tp_family* family = tp_family_for(product->a.type, product->b.type, k, n, flags);
+  product->layout =
+      (struct tp_layout){.family = family, .k = k, .n = n, .block_k = family->block_k};
+}
+
 enum xnn_status tp_locate_weights(struct tp_product* product, const struct tp_weights* weights) {
   xnn_weights_cache_t cache = weights->cache;
   const char* data = weights->data;

@@ -46,10 +46,6 @@ enum xnn_status tp_create_product_operator(const struct tp_operator_class* kind,
     }
     tp_describe_weights(product, &op->weights);
     op->groups = settings->weights->groups;
-  } else {
-    product->layout.family =
-        tp_family_for(settings->input_type, settings->input_type, settings->flags);
-    product->layout.block_k = product->layout.family->block_k;
   }
   product->a = tp_row_major(settings->input_type, NULL, 0);
   product->finish.min = rounded_to(settings->output_type, settings->min);
@@ -57,7 +53,7 @@ enum xnn_status tp_create_product_operator(const struct tp_operator_class* kind,
   product->finish.clamps = product->finish.min != -INFINITY || product->finish.max != INFINITY;
   op->job.n = product->layout.n;
   op->job.c = tp_row_major(settings->output_type, NULL, 0);
-  op->job.tile_type = product->layout.family->sum_type;
+  op->job.tile_type = TP_F32;  // Partial integer sums take the same room.
   op->job.product_count = 1;
   op->job.batch.count = 1;
   *op_out = base;

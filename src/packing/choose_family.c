@@ -5,12 +5,16 @@
 // Under these sizes, scaling the input to int16 takes longer than it saves.
 enum { MIN_I16_K = 96, MIN_I16_N = 128 };
 
+// Four rows of a thin product's input must fit in scratch. Adding up a result costs as much as some
+// multiply-adds.
+enum { MAX_THIN_K = 32768, THIN_EXTRA_STEPS = 3 };
+
 static const struct tp_family* family_or(enum tp_family_id id, const struct tp_family* otherwise) {
   return tp_kernels.families[id] != NULL ? tp_kernels.families[id] : otherwise;
 }
 
-const struct tp_family* tp_family_for(enum tp_type input_type, enum tp_type weight_type,
-                                      uint32_t flags) {
+static const struct tp_family* family_for_types(enum tp_type input_type, enum tp_type weight_type,
+                                                uint32_t flags) {
   const struct tp_family* const* families = tp_kernels.families;
   const bool has_float_input = tp_type_in(input_type, TP_FLOAT_TYPES);
   switch ((int)weight_type) {
@@ -39,6 +43,35 @@ const struct tp_family* tp_family_for(enum tp_type input_type, enum tp_type weig
     default:
       return families[has_float_input ? tp_family_f32_u4w : tp_family_i8_i4w];
   }
+}
+
+// A thin kernel wastes no lanes on padding, but has to add its lanes up for each result.
+static const struct tp_family* thin_family(enum tp_type input_type, enum tp_type weight_type,
+                                           size_t k, size_t n) {
+  const bool is_float = tp_type_in(weight_type, TP_FLOAT_TYPES);
+  const bool is_8_bit = (weight_type == TP_I8 || weight_type == TP_U8) && input_type == weight_type;
+  const struct tp_family* thin =
+      tp_kernels.families[is_float ? tp_family_f32_thin : tp_family_i8_thin];
+  const struct tp_family* usual = tp_kernels.families[is_float ? tp_family_f32 : tp_family_i8];
+  if (!(is_float || is_8_bit) || thin == NULL || thin->isa != usual->isa || k > MAX_THIN_K ||
+      n >= thin->vector_columns) {
+    return NULL;
+  }
+  // Widened weights must take no more memory than the padded 16-bit ones would.
+  const size_t columns = tp_thin_columns(n);
+  const size_t lanes = thin->vector_columns;
+  if (columns * tp_type_bits(thin->weight_type) > lanes * tp_type_bits(weight_type)) {
+    return NULL;
+  }
+  const size_t steps = tp_divide_up(k, thin->loop_k);
+  return columns * (steps + THIN_EXTRA_STEPS) + THIN_EXTRA_STEPS < k / usual->part_k * 7 / 8 ? thin
+                                                                                             : NULL;
+}
+
+const struct tp_family* tp_family_for(enum tp_type input_type, enum tp_type weight_type, size_t k,
+                                      size_t n, uint32_t flags) {
+  const struct tp_family* thin = thin_family(input_type, weight_type, k, n);
+  return thin != NULL ? thin : family_for_types(input_type, weight_type, flags);
 }
 
 // Those of `properties` that all the values have. It stops at the first that has none.
@@ -82,7 +115,9 @@ const struct tp_family* tp_choose_family(const struct tp_weights_source* source)
   if (source->block_k != 0) {
     return tp_kernels.families[tp_family_i8_b4w];
   }
-  if (source->type == TP_F32) {
+  const struct tp_family* usual =
+      tp_family_for(source->input_type, source->type, source->k, source->n, source->flags);
+  if (source->type == TP_F32 && !usual->is_thin) {
     return narrowest_exact_family(source);
   }
   const struct tp_family* fast = tp_kernels.families[tp_family_f16_fast];
@@ -91,5 +126,5 @@ const struct tp_family* tp_choose_family(const struct tp_weights_source* source)
       survey(source, TP_FINITE_IN_F16) != 0) {
     return fast;
   }
-  return tp_family_for(source->input_type, source->type, source->flags);
+  return usual;
 }

@@ -73,18 +73,30 @@ static void quantize_row(char* to, const struct tp_family* family, const struct 
   }
 }
 
+// As struct tp_family describes it.
+static void pair_rows(char* first, char* second, size_t bytes) {
+  for (size_t i = 0; i < bytes; i += 16) {
+    char high[8];
+    memcpy(high, first + i + 8, 8);
+    memcpy(first + i + 8, second + i, 8);
+    memcpy(second + i, high, 8);
+  }
+}
+
 void tp_stage_input(struct tp_strip* strip, char* to, const struct tp_family* family,
                     const struct tp_matrix* a, size_t rows, size_t k,
                     const struct xnn_quantization_params* params) {
   const size_t stride = tp_staged_stride(family, k);
   const size_t padded = value_bytes(family, k);
-  if (padded != k * tp_type_bytes(family->input_type)) {
-    // Padding is shorter than a step, which is at most 16 bytes. The values then overwrite the
-    // rest.
-    for (size_t row = 0; row < rows && padded >= 16; row++) {
+  const size_t used = k * tp_type_bytes(family->input_type);
+  for (size_t row = 0; padded != used && row < rows; row++) {
+    // Padding is shorter than a step, and one small store is cheaper than a call. The values then
+    // overwrite the rest.
+    if (padded >= 16 && padded - used <= 16) {
       memset(to + row * stride + padded - 16, 0, 16);
+    } else {
+      memset(to + row * stride + used, 0, padded - used);
     }
-    memset(to, 0, padded < 16 ? rows * stride : 0);
   }
   if (tp_type_in(a->type, TP_FLOAT_TYPES) && !tp_type_in(family->input_type, TP_FLOAT_TYPES)) {
     for (size_t row = 0; row < rows; row++) {
@@ -93,6 +105,10 @@ void tp_stage_input(struct tp_strip* strip, char* to, const struct tp_family* fa
   } else {
     tp_gather(to, stride, family->input_type, a, rows, k);
   }
+  for (size_t row = 1; family->pairs_rows && row < rows; row += 2) {
+    pair_rows(to + (row - 1) * stride, to + row * stride, padded);
+  }
+  strip->k = tp_align(k, family->k_step);
   strip->a = to;
   strip->a_stride = stride;
   strip->a_is_signed = false;

@@ -6,12 +6,14 @@
 // Whether kernels can read all `k` values of the rows of `a` where they are.
 static inline bool tp_reads_in_place(const struct tp_family* family, const struct tp_matrix* a,
                                      size_t k) {
-  const bool has_type =
-      a->type == family->input_type || (a->type == TP_I8 && tp_flips_input(family));
-  return has_type && a->column_stride == 1 && (k & (family->k_step - 1U)) == 0;
+  const bool flips = a->type == TP_I8 && tp_flips_input(family);
+  const bool takes_k = (k & (family->k_step - 1U)) == 0 || flips || family->is_thin;
+  return (a->type == family->input_type || flips) && a->column_stride == 1 && takes_k &&
+         !family->pairs_rows;
 }
 
-static inline void tp_aim_in_place(struct tp_strip* strip, const struct tp_matrix* a) {
+static inline void tp_aim_in_place(struct tp_strip* strip, const struct tp_matrix* a, size_t k) {
+  strip->k = k;
   strip->a = (const char*)a->data;
   strip->a_stride = a->row_stride * tp_type_bytes(a->type);
   strip->a_is_signed = a->type == TP_I8;

@@ -81,9 +81,30 @@ static void transpose_edge(size_t unit, char* to, size_t to_stride, size_t lanes
   }
 }
 
+// Units of 16 bytes or more are copied whole.
+static void deal_units(const struct tp_panel* to, const struct tp_rows* from, size_t bytes) {
+  const size_t piece = tp_min(to->unit_bytes, SIMD_BYTES);
+  for (size_t i = 0; i < tp_align(bytes, to->unit_bytes); i += piece) {
+    char* out =
+        to->data + (i >> __builtin_ctzll(to->unit_bytes)) * to->stride + (i & (to->unit_bytes - 1));
+    for (size_t column = 0; column < to->width; column++, out += to->unit_bytes) {
+      const bool exists = column < from->rows && i < bytes;
+      v_store_bytes(
+          out,
+          exists ? v_load_bytes(from->data + column * from->stride + i, tp_min(bytes - i, piece))
+                 : (vu32){0},
+          piece);
+    }
+  }
+}
+
 static void transpose(const struct tp_panel* to, const struct tp_rows* from) {
   const size_t unit = to->unit_bytes;
   const size_t bytes = (from->columns * tp_type_bits(from->type) + 7) / 8;
+  if (unit > sizeof(double)) {
+    deal_units(to, from, bytes);
+    return;
+  }
   const size_t square_stride = (SIMD_BYTES >> __builtin_ctzll(unit)) * to->stride;
   for (size_t column = 0; column < to->width; column += LANES) {
     const size_t lanes = tp_min(to->width - column, LANES);

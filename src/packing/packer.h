@@ -3,7 +3,7 @@
 
 #include "src/packing/converter.h"
 
-// Where packed rows go: each holds a unit of 1, 2, 4 or 8 bytes for each of `width` columns.
+// Where packed rows go: each holds a unit, a power of two bytes, for each of `width` columns.
 struct tp_panel {
   char* data;
   size_t stride;

@@ -30,7 +30,8 @@ static struct tp_rows columns_as_rows(enum tp_type type, const struct tp_matrix*
   if (b->row_stride == 1 && has_same_bits(type, b->type)) {
     return (struct tp_rows){first, b->column_stride * tp_type_bits(type) / 8, columns, k, type};
   }
-  const struct tp_matrix part = tp_strided(b->type, first, b->column_stride, b->row_stride);
+  const struct tp_matrix part = tp_strided(has_same_bits(type, b->type) ? type : b->type, first,
+                                           b->column_stride, b->row_stride);
   tp_gather(work, WORK_STRIDE, type, &part, columns, k);
   return (struct tp_rows){work, WORK_STRIDE, columns, k, type};
 }
@@ -101,7 +102,7 @@ static void pad_rows(const struct tp_panels* panels, size_t k) {
 
 void tp_pack_panels(const struct tp_panels* panels, const struct tp_matrix* b, size_t k, size_t n,
                     char* work) {
-  if (b->column_stride == 1 && b->row_stride != 1) {
+  if (b->column_stride == 1 && b->row_stride != 1 && panels->unit_bytes <= sizeof(double)) {
     pack_gio(panels, b, k, n, work);
   } else {
     pack_goi(panels, b, k, n, work);

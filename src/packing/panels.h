@@ -19,12 +19,13 @@ struct tp_panels {
 static inline struct tp_panels tp_weight_panels(const struct tp_family* family, void* data,
                                                 size_t k, size_t n) {
   const size_t bytes = tp_align(k, family->k_step) * tp_type_bits(family->weight_type) / 8;
-  const struct tp_panels panels = {(char*)data,
-                                   family->weight_type,
-                                   family->unit_bytes,
-                                   family->panel_columns,
-                                   tp_align(n, family->vector_columns),
-                                   tp_align(bytes, family->unit_bytes)};
+  const struct tp_panels panels = {
+      (char*)data,
+      family->weight_type,
+      family->unit_bytes,
+      family->panel_columns,
+      family->is_thin ? tp_thin_columns(n) : tp_align(n, family->vector_columns),
+      tp_align(bytes, family->unit_bytes)};
   return panels;
 }
 

@@ -57,7 +57,7 @@ struct tp_layout tp_lay_out(const struct tp_weights_source* source,
     layout.block_scales = append(
         &layout, true, panels.columns * tp_divide_up(layout.k, layout.block_k) * sizeof(uint16_t));
   }
-  const size_t bytes = panels.columns * sizeof(float);
+  const size_t bytes = tp_align(source->n, family->vector_columns) * sizeof(float);
   const bool is_dynamic = source->form == tp_dynamic_input;
   const bool is_static = source->form == tp_static_input;
   layout.start =
@@ -68,6 +68,16 @@ struct tp_layout tp_lay_out(const struct tp_weights_source* source,
   layout.scale = append(&layout, source->scales.type != TP_NONE, bytes);
   layout.bias = append(&layout, is_dynamic || has_huge_bias(source), bytes);
   return layout;
+}
+
+// For weights that are given and packed as f32, but stand for a narrower type.
+static void round_in_place(char* values, size_t count, enum tp_type type, char* work) {
+  const size_t piece = TP_PACKING_BYTES / sizeof(float);
+  for (size_t i = 0; i < count; i += piece) {
+    const struct tp_matrix wide = tp_per_column(TP_F32, values + i * sizeof(float));
+    tp_gather(work, 0, type, &wide, 1, tp_min(count - i, piece));
+    tp_scatter(&wide, work, 0, type, 1, tp_min(count - i, piece));
+  }
 }
 
 static void pack_values(const struct tp_weights_source* source, const struct tp_layout* layout,
@@ -84,9 +94,10 @@ static void pack_values(const struct tp_weights_source* source, const struct tp_
     tp_pack_panels(&packed->block_scales, &source->scales, source->k / source->block_k, source->n,
                    work);
   }
-  // Integer kernels want two's complement.
   const size_t bytes = panels->columns * panels->column_bytes;
-  if (source->type == TP_U8) {
+  if (values->type != source->type && panels->type != source->type) {
+    round_in_place(panels->data, bytes / sizeof(float), source->type, work);
+  } else if (source->type == TP_U8) {  // Integer kernels want two's complement.
     tp_kernels.packer->recode(panels->data, bytes, panels->unit_bytes, 0x80, false);
   } else if (source->type == TP_U4 && family->input_type != TP_F32) {
     tp_kernels.packer->recode(panels->data, bytes, panels->unit_bytes,

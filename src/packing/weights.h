@@ -33,9 +33,9 @@ struct tp_weights_source {
   uint32_t flags;  // TP_FLAG_FAST_F16
 };
 
-// The family for these types, whatever the values.
-const struct tp_family* tp_family_for(enum tp_type input_type, enum tp_type weight_type,
-                                      uint32_t flags);
+// The family for these types and sizes, whatever the values.
+const struct tp_family* tp_family_for(enum tp_type input_type, enum tp_type weight_type, size_t k,
+                                      size_t n, uint32_t flags);
 
 // Also looks at the values: f32 weights that lose nothing in 16 bits are stored so.
 const struct tp_family* tp_choose_family(const struct tp_weights_source* source);

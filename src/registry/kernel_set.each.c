@@ -8,7 +8,7 @@
 #define CORE(X)
 #endif
 #ifdef TP_GROUP_extra
-#define EXTRA(X) X(f32_bf16w) X(f32_i8w) X(f32_u4w) X(f64) X(i32)
+#define EXTRA(X) X(f32_thin) X(f32_bf16w) X(f32_i8w) X(f32_u4w) X(f64) X(i32)
 #else
 #define EXTRA(X)
 #endif
@@ -17,7 +17,9 @@
 #else
 #define DOT(X)
 #endif
-#if defined(TP_GROUP_dot16) || defined(TP_GROUP_fp16arith)
+#if defined(TP_GROUP_dot16)
+#define SPECIAL(X) X(f16_fast) X(i8_thin)
+#elif defined(TP_GROUP_fp16arith)
 #define SPECIAL(X) X(f16_fast)
 #elif defined(TP_GROUP_fhm)
 #define SPECIAL(X) X(f16)
