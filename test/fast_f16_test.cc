@@ -2,8 +2,8 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <cstdio>
 #include <cstring>
-#include <string>
 
 #include "test/support/checks.h"
 #include "test/support/layer.h"
@@ -126,27 +126,42 @@ TEST(FastF16, AdversarialInputsStayWithinTheBound) {
   }
 }
 
-TEST(FastF16, GaussianErrorIsBarelyAboveThatOfRounding) {
+double GaussianError(const Layer& layer, size_t m) {
   Random random(2);
-  for (const uint32_t flags : {0, XNN_FLAG_TRANSPOSE_WEIGHTS}) {
-    Layer layer = FastLayer(flags == 0 && !Light() ? 1100 : 300, flags);
-    layer.kernel.FillGaussian(random);
-    layer.bias = Array(TP_F16, layer.n).FillGaussian(random);
-    layer.min = -20;
-    const Batch batch = layer.MakeBatch(Light() ? 4 : 15);
-    batch.input.FillGaussian(random);
-    ASSERT_OK(layer.RunOnce(batch));
-    double errors = 0;
-    double squares = 0;
-    for (size_t index = 0; index < batch.output.size(); index++) {
-      const size_t j = index % layer.n;
-      const double exact = std::fmax(
-          ExactDot(layer, batch.input, index / layer.n, j).sum + layer.bias[j], layer.min);
-      errors += (batch.output[index] - exact) * (batch.output[index] - exact);
-      squares += exact * exact;
-    }
-    EXPECT_LE(std::sqrt(errors / squares), FastPath() == Path::kHalfSums ? 3e-3 : 3e-4);
+  layer.kernel.FillGaussian(random);
+  layer.bias.FillGaussian(random);
+  const Batch batch = layer.MakeBatch(m);
+  batch.input.FillGaussian(random);
+  EXPECT_TRUE(Succeeded(layer.RunOnce(batch)));
+  double errors = 0;
+  double squares = 0;
+  for (size_t index = 0; index < batch.output.size(); index++) {
+    const size_t j = index % layer.n;
+    const double bias = layer.bias.size() != 0 ? layer.bias[j] : 0;
+    const double sum = ExactDot(layer, batch.input, index / layer.n, j).sum;
+    const double exact = std::fmax(sum + bias, layer.min);
+    errors += (batch.output[index] - exact) * (batch.output[index] - exact);
+    squares += exact * exact;
   }
+  return std::sqrt(errors / squares);
+}
+
+TEST(FastF16, GaussianErrorIsSmall) {
+  const double limit = FastPath() == Path::kHalfSums ? 3e-3 : 3e-4;
+  Layer layer = FastLayer(300, XNN_FLAG_TRANSPOSE_WEIGHTS);
+  layer.bias = Array(TP_F16, layer.n);
+  layer.min = -20;
+  EXPECT_LE(GaussianError(layer, 4), limit);
+  if (Light()) return;
+
+  layer = FastLayer(1024);
+  const double fast = GaussianError(layer, 16);
+  layer.flags = 0;
+  const double exact = GaussianError(layer, 16);
+  EXPECT_LE(fast, limit);
+  EXPECT_LE(exact, 2.3e-4);
+  std::printf("relative RMS error on %s: %.2e, and %.2e with the flag\n", tp_instruction_set(),
+              exact, fast);
 }
 
 TEST(FastF16, NonFiniteInputsSpoilOnlyTheirOwnRow) {

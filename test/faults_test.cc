@@ -179,10 +179,9 @@ TEST(HugeStrides, AreNotCutTo32Bits) {
 }
 
 // Each run takes the last m rows, so a row also moves through the positions of a tile.
-void CheckSameBits(const char* name, uint32_t flags, size_t m_step) {
+void CheckSameBits(Layer layer, size_t m_step) {
   Random random(2);
-  const Variant& variant = FindVariant(name);
-  Layer layer(variant, variant.ValidK(Light() ? 259 : 4099), Light() ? 131 : 203, flags);
+  const Variant& variant = *layer.variant;
   layer.Randomize(random, false);
   Owned<xnn_operator> op;
   ASSERT_OK(layer.Create(op.out()));
@@ -195,17 +194,22 @@ void CheckSameBits(const char* name, uint32_t flags, size_t m_step) {
     const size_t threads = 1 + m % 8;
     ASSERT_OK(layer.Run(op.get(), some, Pool(threads)));
     ASSERT_TRUE(some.output.SameBits(all.output.Tail(m * layer.n)))
-        << Text("%s m=%zu threads=%zu %s", name, m, threads, tp_operator_kernel(op.get()));
+        << Text("%s m=%zu threads=%zu %s", layer.Describe().c_str(), m, threads,
+                tp_operator_kernel(op.get()));
   }
 }
 
 TEST(SameBits, AtAnyBatchSizeAndThreadCount) {
-  for (const char* name : {"f16", "f32"}) CheckSameBits(name, 0, Light() ? 16 : 1);
-  const size_t step = Light() ? 32 : 11;
-  CheckSameBits("f16", TP_FLAG_FAST_F16, step);
-  for (const char* name : {"bf16_f32", "f32_qc8w", "qd8_f32_qc8w", "qd8_f32_qb4w"}) {
-    CheckSameBits(name, 0, step);
-  }
+  const auto check = [](const char* name, uint32_t flags, size_t m_step) {
+    const Variant& variant = FindVariant(name);
+    const size_t k = variant.ValidK(Light() ? 259 : 4099);
+    CheckSameBits({variant, k, Light() ? 131U : 203U, flags}, Light() ? 32 : m_step);
+    CheckSameBits({variant, k, 3, flags}, Light() ? 32 : 9);
+  };
+  for (const char* name : {"f16", "f32"}) check(name, 0, 1);
+  check("f16", TP_FLAG_FAST_F16, 7);
+  for (const char* name : {"bf16_f32", "f32_qc8w", "qd8_f32_qc8w", "qd8_f32_qb4w"})
+    check(name, 0, 7);
 }
 
 TEST_P(Faults, MoreThreadsThanCoresStillFinish) {

@@ -102,6 +102,18 @@ TEST(FullyConnected, MatchesTheReferenceWhenLargeInEveryDimension) {
   }
 }
 
+TEST(FullyConnected, TakesOneBlockAsLongAsTheLongestRow) {
+  Layer layer(FindVariant("qd8_f32_qb4w"), 65536, 3);
+  layer.block_size = layer.k;
+  layer.scales = Array::Of(TP_BF16, {1, 1, 1});
+  layer.FillWeights(-8);
+  const Batch batch = layer.MakeBatch(Light() ? 2 : 40);
+  batch.input.Fill(127);
+  for (size_t i = 0; i < batch.m; i++) batch.row(i).zero_point = -128;
+  ASSERT_OK(layer.RunOnce(batch));
+  EXPECT_TRUE(AllAre(batch.output, -8.0 * 255 * 65536));
+}
+
 TEST(FullyConnected, CopiesItsWeightsAndServesOneBatchSizeAfterAnother) {
   ForEachLayer([](Layer layer) {
     Layer lent = layer;

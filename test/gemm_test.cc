@@ -91,6 +91,34 @@ TEST(Gemm, EmptyOutputsNeedNoData) {
   EXPECT_TRUE(AllAre(some, 0));
 }
 
+TEST(Gemm, SizesThatWrapAreRefusedEvenWhereNothingWouldBeRead) {
+  const Array input(TP_F16, 16);
+  const Array output(TP_F16, 16);
+  const auto run = [&](size_t m, size_t n, size_t k, size_t stride) {
+    return Gemm(m, n,
+                {tp_product(Rows(input, stride), Rows(input, 4), k), tp_store(Rows(output, 4))});
+  };
+  ExpectInvalid(run(SIZE_MAX, 0, 0, 4));
+  ExpectInvalid(run(0, SIZE_MAX, 0, 4));
+  ExpectInvalid(run(0, 0, SIZE_MAX, 4));
+  ExpectInvalid(run(1, 4, 4, SIZE_MAX));
+}
+
+TEST(Gemm, OneSizeMayFarExceedTheScratchSpace) {
+  const size_t length = Light() ? 70000 : 1200000;
+  for (const tp_type type : {TP_F16, TP_F64}) {
+    const Array ones = Array(type, 2 * length).Fill(1);
+    const size_t shapes[][3] = {{length, 1, 2}, {2, length, 1}, {2, 1, length}};
+    for (const auto& [m, n, k] : shapes) {
+      const Array output(type == TP_F16 ? TP_F32 : type, m * n);
+      const tp_step product = tp_product(tp_column_major(type, ones.data(), m), Rows(ones, n), k);
+      ASSERT_OK(Gemm(
+          m, n, {product, product, tp_store(tp_column_major(output.type(), output.data(), m))}));
+      EXPECT_TRUE(AllAre(output, 2.0 * static_cast<double>(k))) << Text("%zu x %zu x %zu", m, n, k);
+    }
+  }
+}
+
 TEST(Gemm, ActivationsStayWithinTheirStatedError) {
   Random random(3);
   for (const tp_type type : {TP_F32, TP_F64}) {
@@ -339,6 +367,7 @@ TEST_F(GemmRefusal, BadOperands) {
     ExpectStep(TP_I32, tp_apply(TP_SHIFT_RIGHT, tp_constant(shift)));
   }
   ExpectStep(TP_I32, tp_apply(TP_SHIFT_LEFT, In(TP_I32)));
+  ExpectStep(TP_I32, tp_requantize(tp_constant(kNaN), TP_TIES_UP));
   for (const double value : {0.5, 1e10, double{kNaN}}) {
     ExpectStep(TP_I32, tp_apply(TP_ADD, tp_constant(value)));
   }

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <string>
 
 #include "test/support/checks.h"
@@ -53,7 +54,8 @@ void CheckEveryVariant() {
 }
 
 // Runs `body` in a child process in which the library has never been initialized.
-void InFreshProcess(void (*body)()) {
+// What it writes to stderr must match `pattern`.
+void InFreshProcess(void (*body)(), const char* pattern = "") {
   if (tp_instruction_set() != nullptr) GTEST_SKIP() << "must run before every other test";
   const auto child = [body] {
     body();
@@ -65,7 +67,7 @@ void InFreshProcess(void (*body)()) {
     }
     _exit(result.Failed() ? 1 : 0);
   };
-  EXPECT_EXIT(child(), testing::ExitedWithCode(0), "");
+  EXPECT_EXIT(child(), testing::ExitedWithCode(0), pattern);
 }
 
 TEST(FreshProcessDeathTest, CallsBeforeInitializeAreRefused) {
@@ -99,7 +101,39 @@ TEST(FreshProcessDeathTest, ThreadsMayInitializeAtOnceWithTheBuiltInAllocator) {
     RunConcurrently(3, [](size_t) { ASSERT_OK(xnn_initialize(nullptr)); });
     CheckEveryVariant();
     EXPECT_EQ(ControlBits(), control_bits);
+
+    const Layer over_a_huge_page(FindVariant("qs8"), 2100, 1024);
+    ASSERT_OK(over_a_huge_page.RunOnce(over_a_huge_page.MakeBatch(1)));
   });
+}
+
+TEST(FreshProcessDeathTest, InitializeRefusesBadSettingsAndCanBeTriedAgain) {
+  InFreshProcess([] {
+    const xnn_allocator incomplete = {};
+    ExpectInvalid(xnn_initialize(&incomplete), {"aligned_allocate"});
+    ASSERT_EQ(setenv("TILEPACK_MAX_ISA", "avx3", 1), 0);
+    ExpectInvalid(xnn_initialize(nullptr), {"TILEPACK_MAX_ISA", "avx3", "portable"});
+    EXPECT_TRUE(tp_instruction_set() == nullptr);
+    ASSERT_EQ(setenv("TILEPACK_MAX_ISA", "portable", 1), 0);
+    ASSERT_OK(xnn_initialize(nullptr));
+    for (const Variant& variant : Variants()) {
+      Owned<xnn_operator> op;
+      ASSERT_OK(Layer(variant, 128, 128, TP_FLAG_FAST_F16).Create(op.out()));
+      ASSERT_OK(variant.reshape(op.get(), 33, nullptr));
+      EXPECT_TRUE(std::strstr(tp_operator_kernel(op.get()), "portable") != nullptr) << variant.name;
+    }
+  });
+}
+
+TEST(FreshProcessDeathTest, VerbosePrintsEachPlan) {
+  InFreshProcess(
+      [] {
+        ASSERT_EQ(setenv("TILEPACK_VERBOSE", "1", 1), 0);
+        ASSERT_OK(xnn_initialize(nullptr));
+        const Layer layer(FindVariant("f32"), 23, 19);
+        ASSERT_OK(layer.RunOnce(layer.MakeBatch(17)));
+      },
+      "m=17 n=19 k=23.*gemm.*blocks.*threads.*predicted");
 }
 
 // With no file descriptors to be had, cpuinfo can read neither /proc nor /sys.
@@ -205,6 +239,17 @@ TEST(Threads, OperatorsRunAtOnceOnSharedAndSeparatePools) {
       ASSERT_EQ(layer.Mismatch(batch, true), "");
       ASSERT_OK(xnn_deinitialize());
     }
+  });
+}
+
+TEST(Threads, ManyMoreCallersThanProcessorsTakeTurns) {
+  const Layer layer(FindVariant("f16"), Light() ? 32 : 512, 256);
+  layer.FillWeights(1);
+  RunConcurrently(40, [&](size_t thread) {
+    const Batch batch = layer.MakeBatch(9);
+    batch.input.Fill(static_cast<double>(thread));
+    ASSERT_OK(layer.RunOnce(batch));
+    EXPECT_TRUE(AllAre(batch.output, static_cast<double>(thread * layer.k)));
   });
 }
 

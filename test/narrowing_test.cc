@@ -15,6 +15,7 @@ constexpr double kInexact = 1 + 0x1p-23;
 bool Narrows() { return !InstructionSetIsOneOf({"portable", "avx", "f16c"}); }
 
 // The same layer with one more column, which holds a weight that needs all 32 bits.
+// Under 16 columns, one more may itself change the order of the sums.
 Layer Widened(const Layer& layer) {
   Layer wide(*layer.variant, layer.k, layer.n + 1);
   for (size_t j = 0; j < layer.n; j++) {
@@ -43,7 +44,7 @@ TEST(Narrowing, ChangesNoBit) {
   for (size_t trial = 0; trial < 4 + Trials(60) && !HasFailure(); trial++) {
     const tp_type type = trial % 2 == 0 ? TP_F16 : TP_BF16;
     const bool transposed = trial % 4 >= 2;
-    Layer layer(FindVariant("f32"), random.Size(1, 300), random.Size(8, 140),
+    Layer layer(FindVariant("f32"), random.Size(1, 300), random.Size(16, 140),
                 transposed ? XNN_FLAG_TRANSPOSE_WEIGHTS : 0);
     layer.kernel = Array(type, layer.kernel.size()).FillUniform(random, -1, 1).CopyAs(TP_F32);
     // One column each of what a careless test for exactness gets wrong.

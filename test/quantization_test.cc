@@ -48,10 +48,9 @@ void CheckConvert(tp_type type, size_t m, size_t channels, Random& random) {
   const ConvertCalls calls = {type};
   Owned<xnn_operator> op;
   ASSERT_OK(calls.Create(op.out()));
-  ASSERT_OK(
-      calls.Reshape(op.get(), m, channels, input_stride, output_stride, Pool(random.Size(0, 2))));
+  ASSERT_OK(calls.Reshape(op.get(), m, channels, input_stride, output_stride, Pool(2)));
   ASSERT_OK(calls.Setup(op.get(), input, batch, row_sums));
-  ASSERT_OK(xnn_run_operator(op.get(), Pool(random.Size(0, 2))));
+  ASSERT_OK(xnn_run_operator(op.get(), Pool(type == TP_F32 ? 2 : 0)));
   ASSERT_TRUE(GapsAre(output, channels, output_stride, 77));
 
   const tp_matrix x = tp_row_major(type, input.data(), input_stride);
@@ -79,7 +78,7 @@ TEST(Convert, RoundsEachValueToTheNearestStep) {
     for (size_t channels = 1; channels <= 135 && !HasFailure(); channels += Light() ? 11 : 1) {
       CheckConvert(type, channels % 4 == 0 ? 33 : 1, channels, random);
     }
-    CheckConvert(type, Trials(70), 4099, random);
+    CheckConvert(type, Trials(120), 4099, random);
   }
 }
 
@@ -120,6 +119,7 @@ TEST(Convert, FollowsTheLifeCycleAndRefusesBadArguments) {
     ExpectInvalid(calls.Reshape(op, SIZE_MAX / 4 + 2, 9, 9, 9));
     ExpectInvalid(ConvertCalls{type == TP_F16 ? TP_F32 : TP_F16}.Reshape(op, 2, 9, 9, 9));
     ASSERT_OK(calls.Reshape(op, 2, 9, 9, 9));
+    EXPECT_TRUE(tp_operator_kernel(op) != nullptr);
     ExpectInvalid(calls.Setup(op, Array(), batch), {"input", "NULL"});
     ExpectInvalid(calls.Setup(op, input, {2, Array(), Array(), batch.parameters}),
                   {"output", "NULL"});
@@ -209,6 +209,7 @@ TEST(QuantizeWeights, RefusesBadArguments) {
     };
     expect_both(&Layer::kernel, Array(), "values");
     expect_both(&Layer::scales, Array(), "scales");
+    expect_both(&Layer::k, 0U, "k is 0");
     expect_both(&Layer::n, SIZE_MAX / 4 + 2, "");
     if (format == TP_QB4W) {
       for (const size_t size : {0, 16, 96}) expect_both(&Layer::block_size, size, "block_size");
@@ -229,6 +230,9 @@ TEST(QuantizeWeights, RefusesBadArguments) {
     ExpectInvalid(Pack(format, good, nullptr), {"NULL"});
     ExpectRefusal(Pack(format, QuantizedLayer(format, 140000, 1), weights.out()),
                   xnn_status_unsupported_parameter, {"65536"});
+    ExpectRefusal(
+        Quantize(format, tp_per_column(TP_F32, b.data()), QuantizedLayer(format, 140000, 1)),
+        xnn_status_unsupported_parameter, {"65536"});
     CheckOutOfMemory([&] {
       Owned<tp_weights> packed;
       return Pack(format, good, packed.out());

@@ -224,6 +224,8 @@ TEST(WeightsCache, RefusesNewWeightsOnceFinalized) {
     } else {
       ExpectRefusal(known.Create(later.out()), xnn_status_invalid_state, {"finalized"});
     }
+    ExpectRefusal(xnn_finalize_weights_cache(cache.get(), kind), xnn_status_invalid_state,
+                  {"already"});
     ExpectRightResults(known, first.get());
   }
 }
@@ -248,6 +250,13 @@ TEST(WeightsCache, AsksAProviderForSpaceOnlyOnAMiss) {
                 xnn_status_invalid_state, {"cache"});
   ExpectRightResults(layer, op.get());
   ExpectInvalid(xnn_finalize_weights_cache(&own.provider, kHard));
+  own.provider.offset_to_addr = [](void*, size_t) -> void* { return nullptr; };
+  ExpectRefusal(layer.Run(op.get(), layer.MakeBatch(1)), xnn_status_invalid_state, {"offset"});
+  own.provider.look_up = nullptr;
+  ExpectInvalid(layer.Create(refused.out()), {"weights_cache", "NULL"});
+  op.reset();
+  ASSERT_OK(xnn_delete_weights_cache(&own.provider));
+  EXPECT_TRUE(own.deleted);
 }
 
 TEST(WeightsCache, ServesThreadsThatCreateAtOnce) {
