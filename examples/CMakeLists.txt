@@ -8,3 +8,5 @@ endif()
 if(TARGET tilepack-queue)
   tilepack_program(tiled_gemm SOURCES tiled_gemm.c LIBRARIES tilepack-queue)
 endif()
+
+add_subdirectory(gpt2)

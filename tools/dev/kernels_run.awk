@@ -13,10 +13,13 @@ program == "digits" && /^(accuracy|kernel):/ { print "demo on " cpu ", " $0 }
 }
 END {
   for (i = 1; i <= count; i++) {
-    kernel = kernels[i]
-    missed += cpus[kernel] == ""
-    printf "%-56s%s\n", kernel, cpus[kernel] == "" ? " NEVER RAN" : cpus[kernel]
+    where = cpus[kernels[i]]
+    missed += where == ""
+    lists[where] = lists[where] " " kernels[i]
   }
-  printf "%d of %d registered kernels ran\n", count - missed, count
+  wrap = "fmt -w 100"
+  for (where in lists) print "\nRan on" (where == "" ? " NO PROCESSOR" : where) ":\n\n " lists[where] | wrap
+  close(wrap)
+  printf "\n%d of %d registered kernels ran\n", count - missed, count
   exit count == 0 || missed > 0
 }
