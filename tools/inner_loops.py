@@ -10,7 +10,7 @@ import argparse
 import re
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,14 +21,15 @@ ITERATIONS = 100
 class Core:
     model: str  # llvm-mca's name.
     title: str
-    sets: tuple[str, ...]  # From least to most preferred.
+    sets: tuple[str, ...]
+    vector_pipes: int
 
 
 OLDER_SETS = ("neon", "neonfp16arith", "neondot")
 CORES = (
-    Core("cortex-a55", "Cortex-A55", OLDER_SETS),
-    Core("neoverse-n1", "Neoverse N1", OLDER_SETS),
-    Core("neoverse-v2", "Neoverse V2", (*OLDER_SETS, "neonfhm", "neoni8mm")),
+    Core("cortex-a55", "Cortex-A55", OLDER_SETS, 1),
+    Core("neoverse-n1", "Neoverse N1", OLDER_SETS, 2),
+    Core("neoverse-v2", "Neoverse V2", (*OLDER_SETS, "neonfhm", "neoni8mm"), 4),
 )
 
 KERNEL = re.compile(r"(?P<family>\w+)_gemm_(?P<rows>\d+)x(?P<columns>\d+)__(?P<set>[a-z0-9]+)\w*")
@@ -52,7 +53,6 @@ class Loop:
     rows: int
     columns: int
     isa: str
-    is_arm: bool
     body: tuple[str, ...]
     spills: tuple[str, ...]
 
@@ -102,7 +102,7 @@ def find_loop(name: re.Match[str], listing: str, is_arm: bool) -> Loop:
     spills = [i for i in body if VECTOR.search(i) and (stack.search(i) or store.match(i))]
     rows, columns = int(name["rows"]), int(name["columns"])
     return Loop(
-        name[0], name["family"], rows, columns, name["set"], is_arm, tuple(body), tuple(spills)
+        name[0], name["family"], rows, columns, name["set"], tuple(body), tuple(spills)
     )
 
 
@@ -113,6 +113,10 @@ def loops_in(folder: Path) -> Iterator[Loop]:
         for symbol, code in zip(functions[::2], functions[1::2], strict=True):
             if name := KERNEL.fullmatch(symbol):
                 yield find_loop(name, code, "aarch64" in head.partition("file format")[2])
+
+
+def neon_loops(loops: Iterable[Loop]) -> list[Loop]:
+    return [loop for loop in loops if loop.isa.startswith("neon")]
 
 
 def model(core: Core, bodies: Sequence[Sequence[str]], figure: str, iterations: int) -> list[float]:
@@ -150,6 +154,22 @@ def print_model(loops: Sequence[Loop]) -> None:
         print(f"  {loop.kernel:39}{loop.k:3}", *(f"{cells.get((i, loop), '-'):>12}" for i in CORES))
 
 
+def print_cost_rows(folders: Sequence[Path]) -> None:
+    """Prints the cycles per k of every NEON kernel, as cost_tables/arm_modelled.c holds them."""
+    # The first AArch64 build serves.
+    loops = next(filter(None, (neon_loops(loops_in(folder)) for folder in folders)), [])
+    slopes: dict[tuple[Core, Loop], float] = {}
+    for core in CORES:
+        able = [loop for loop in loops if loop.isa in core.sets]
+        for loop, cycles in zip(able, model_cycles(core, [i.body for i in able]), strict=True):
+            # Outside the loop, each block of 32 takes about one vector operation per sum.
+            folding = loop.rows * loop.columns / 32 if loop.family == "i8_qb4w" else 0
+            slopes[core, loop] = cycles / loop.k + folding / core.vector_pipes
+    for loop in loops:
+        figures = ", ".join(f"{slopes.get((core, loop), 0):.3g}" for core in CORES)
+        print(f"  X({loop.kernel}, {loop.rows * loop.columns}, {figures}) \\")
+
+
 def report(folder: Path, pattern: str | None, shows_loops: bool) -> bool:
     """Prints what there is to say of one build. Returns whether it is free of spills."""
     loops = [loop for loop in loops_in(folder) if re.search(pattern or "", loop.kernel)]
@@ -161,7 +181,7 @@ def report(folder: Path, pattern: str | None, shows_loops: bool) -> bool:
         print(f"  SPILL in {loop.kernel}: {len(loop.spills)} such as {loop.spills[0]}")
     for loop in loops if shows_loops else ():
         print(f"{loop.kernel}:", *loop.body, sep="\n    ")
-    if modelled := [loop for loop in loops if loop.is_arm and loop.isa != "portable"]:
+    if modelled := neon_loops(loops):
         print_model(main_tiles(modelled) if pattern is None else modelled)
     return not spilling
 
@@ -171,7 +191,11 @@ def main() -> int:
     parser.add_argument("folders", nargs="+", type=Path, metavar="BUILD_FOLDER")
     parser.add_argument("--kernels", metavar="REGEX", help="check and model just these")
     parser.add_argument("--show", action="store_true", help="print the loops' instructions")
+    parser.add_argument("--costs", action="store_true", help="print the modelled cost table")
     arguments = parser.parse_args()
+    if arguments.costs:
+        print_cost_rows(arguments.folders)
+        return 0
     results = [report(folder, arguments.kernels, arguments.show) for folder in arguments.folders]
     return 0 if all(results) else 1
 

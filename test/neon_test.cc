@@ -1,0 +1,103 @@
+// What only AArch64 has: its named kernels, their dispatch, weights that are unpacked in pieces,
+// and the modelled cost tables.
+#if defined(__aarch64__) && defined(__linux__)
+
+#include <gtest/gtest.h>
+#include <sys/auxv.h>
+
+#include <set>
+#include <string>
+
+#include "test/support/environment.h"
+#include "test/support/layer.h"
+
+extern "C" {
+#include "src/registry/registry.h"
+}
+
+namespace tilepack_test {
+namespace {
+
+std::set<std::string> KernelsOf(tp_isa isa) {
+  std::set<std::string> names;
+  for (const tp_family* family : tp_built_kernels[isa]->families) {
+    for (size_t i = 0; family != nullptr && i < family->kernel_count; i++) {
+      names.insert(family->kernels[i].name);
+    }
+  }
+  return names;
+}
+
+bool IsUsable(tp_isa isa) {
+  return tp_built_kernels[isa] != nullptr && tp_cpu.supports[isa] && isa <= tp_cpu.max_isa;
+}
+
+// The set in the name of the kernel that a layer of many rows gets.
+std::string SetFor(const char* variant, uint32_t flags) {
+  const Layer layer(FindVariant(variant), 64, 64, flags);
+  Owned<xnn_operator> op;
+  EXPECT_TRUE(Succeeded(layer.Create(op.out())));
+  EXPECT_TRUE(Succeeded(layer.variant->reshape(op.get(), 48, nullptr)));
+  const std::string kernel = tp_operator_kernel(op.get());
+  const size_t start = kernel.find("__") + 2;
+  return kernel.substr(start, kernel.find('_', start) - start);
+}
+
+TEST(NeonKernel, F16TilesHaveTheirFamiliarNames) {
+  if (tp_built_kernels[tp_isa_neonfhm] == nullptr) GTEST_SKIP() << "this build has only NEON";
+  const std::set<std::string> fast = KernelsOf(tp_isa_neonfp16arith);
+  for (const std::string tile : {"1x8", "4x8", "6x8", "8x8", "1x16", "4x16", "6x16", "8x16"}) {
+    EXPECT_EQ(fast.count("f16_gemm_" + tile + "__neonfp16arith_ld64"), 1U) << tile;
+  }
+  for (const std::string tile : {"1x16", "4x16", "6x16"}) {
+    EXPECT_EQ(fast.count("f16_gemm_" + tile + "__neonfp16arith_ld32"), 1U) << tile;
+  }
+  const std::set<std::string> exact = KernelsOf(tp_isa_neonfhm);
+  EXPECT_EQ(exact.count("f16_gemm_4x16__neonfhm_ld32"), 1U);
+  EXPECT_EQ(exact.count("f16_gemm_6x16__neonfhm_ld64"), 1U);
+}
+
+TEST(Neon, SetsAreThoseThatLinuxReports) {
+  const unsigned long capabilities = getauxval(AT_HWCAP);
+  EXPECT_TRUE(tp_cpu.supports[tp_isa_neon]);
+  EXPECT_EQ(tp_cpu.supports[tp_isa_neonfp16arith], (capabilities & HWCAP_ASIMDHP) != 0);
+  EXPECT_EQ(tp_cpu.supports[tp_isa_neondot], (capabilities & HWCAP_ASIMDDP) != 0);
+  EXPECT_EQ(tp_cpu.supports[tp_isa_neonfhm], (capabilities & HWCAP_ASIMDFHM) != 0);
+  EXPECT_EQ(tp_cpu.supports[tp_isa_neoni8mm], (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0);
+}
+
+TEST(Neon, OperatorsTakeTheBestSetAndSumInF16OnlyOnRequest) {
+  const std::string base = IsUsable(tp_isa_neon) ? "neon" : "portable";
+  const std::string exact = IsUsable(tp_isa_neonfhm) ? "neonfhm" : base;
+  EXPECT_EQ(SetFor("f32", 0), base);
+  EXPECT_EQ(SetFor("f16", 0), exact);
+  EXPECT_EQ(SetFor("f16", TP_FLAG_FAST_F16),
+            IsUsable(tp_isa_neonfp16arith) ? "neonfp16arith" : exact);
+  const std::string dot = IsUsable(tp_isa_neoni8mm)  ? "neoni8mm"
+                          : IsUsable(tp_isa_neondot) ? "neondot"
+                                                     : base;
+  for (const char* variant : {"qd8_f32_qc8w", "qd8_f32_qc4w", "qd8_f32_qb4w"}) {
+    EXPECT_EQ(SetFor(variant, 0), dot) << variant;
+  }
+}
+
+// Past 256 rows, and past a piece of k: 256 values for floats, and 1024 for int8.
+TEST(Neon, WeightsUnpackedInPiecesGiveTheRightSums) {
+  Random random(1);
+  for (const char* variant : {"f32_f16", "bf16_f32", "f32_qc8w", "f32_qc4w", "qd8_f16_qc4w"}) {
+    const bool has_int8_input = FindVariant(variant).family == Family::kDynamicInput;
+    for (const size_t rows : {size_t{25}, size_t{283}}) {
+      Layer layer(FindVariant(variant), (has_int8_input ? 1024 : 256) * (rows < 256 ? 2 : 1) + 3,
+                  7);
+      layer.Randomize(random, true);
+      const Batch batch = layer.RandomBatch(rows, random, true);
+      ASSERT_OK(layer.RunOnce(batch));
+      EXPECT_EQ(layer.Mismatch(batch, true), "") << layer.Describe();
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tilepack_test
+
+#endif
