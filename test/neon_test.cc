@@ -57,6 +57,21 @@ TEST(NeonKernel, F16TilesHaveTheirFamiliarNames) {
   EXPECT_EQ(exact.count("f16_gemm_6x16__neonfhm_ld64"), 1U);
 }
 
+// Only the last tile may have an odd number of rows, so the schedules need one of two.
+TEST(NeonKernel, FamiliesThatPairRowsHaveTwoRowsAtEveryWidth) {
+  if (tp_built_kernels[tp_isa_neoni8mm] == nullptr) GTEST_SKIP() << "this build has no i8mm";
+  for (const tp_family* family : tp_built_kernels[tp_isa_neoni8mm]->families) {
+    if (family == nullptr) continue;
+    unsigned widths = 0, widths_of_two_rows = 0;
+    for (size_t i = 0; i < family->kernel_count; i++) {
+      widths |= family->kernels[i].columns;
+      widths_of_two_rows |= family->kernels[i].rows == 2 ? family->kernels[i].columns : 0;
+    }
+    EXPECT_TRUE(family->pairs_rows);
+    EXPECT_EQ(widths, widths_of_two_rows) << family->kernels[0].name;
+  }
+}
+
 TEST(Neon, SetsAreThoseThatLinuxReports) {
   const unsigned long capabilities = getauxval(AT_HWCAP);
   EXPECT_TRUE(tp_cpu.supports[tp_isa_neon]);
@@ -81,19 +96,37 @@ TEST(Neon, OperatorsTakeTheBestSetAndSumInF16OnlyOnRequest) {
   }
 }
 
-// Past 256 rows, and past a piece of k: 256 values for floats, and 1024 for int8.
+// Past 256 rows, or past two pieces of k: 256 values for floats, and 1024 for int8.
 TEST(Neon, WeightsUnpackedInPiecesGiveTheRightSums) {
   Random random(1);
   for (const char* variant : {"f32_f16", "bf16_f32", "f32_qc8w", "f32_qc4w", "qd8_f16_qc4w"}) {
     const bool has_int8_input = FindVariant(variant).family == Family::kDynamicInput;
     for (const size_t rows : {size_t{25}, size_t{283}}) {
-      Layer layer(FindVariant(variant), (has_int8_input ? 1024 : 256) * (rows < 256 ? 2 : 1) + 3,
-                  7);
+      Layer layer(FindVariant(variant), rows > 256 ? 19 : has_int8_input ? 2051 : 515, 7);
       layer.Randomize(random, true);
       const Batch batch = layer.RandomBatch(rows, random, true);
       ASSERT_OK(layer.RunOnce(batch));
       EXPECT_EQ(layer.Mismatch(batch, true), "") << layer.Describe();
     }
+  }
+}
+
+// A piece holds whole blocks, or is too short for one.
+TEST(Neon, BlocksOfAnySizeGiveTheSameBitsInTallAndShortTiles) {
+  Random random(2);
+  for (const size_t block : {size_t{32}, size_t{96}, size_t{1024}, size_t{1056}}) {
+    Layer layer(FindVariant("qd8_f32_qb4w"), (2100 / block + 1) * block, 7);
+    layer.block_size = block;
+    layer.Randomize(random, false);
+    const Batch batch = layer.RandomBatch(25, random, false);
+    ASSERT_OK(layer.RunOnce(batch));
+    EXPECT_EQ(layer.Mismatch(batch, false), "") << layer.Describe();
+
+    Batch first_row = batch;
+    first_row.m = 1;
+    first_row.output = Array(TP_F32, layer.n);
+    ASSERT_OK(layer.RunOnce(first_row));
+    for (size_t i = 0; i < layer.n; i++) EXPECT_EQ(first_row.output[i], batch.output[i]) << block;
   }
 }
 

@@ -46,8 +46,14 @@ VECTOR = re.compile(r"%[xyz]mm\d|\b[vqdsh]\d+\b")
 PRODUCTS_PER_LANE = {"sdot": 4, "smmla": 8}
 
 
+def multiplies_in(body: Sequence[str]) -> list[str]:
+    return [line for line in body if MULTIPLY.match(line)]
+
+
 @dataclass(frozen=True)
 class Loop:
+    """A kernel's largest inner loop, with the spills of all of them."""
+
     kernel: str
     family: str
     rows: int
@@ -58,7 +64,7 @@ class Loop:
 
     @property
     def multiplies(self) -> list[str]:
-        return [line for line in self.body if MULTIPLY.match(line)]
+        return multiplies_in(self.body)
 
     @property
     def k(self) -> int:
@@ -89,9 +95,8 @@ def innermost_loops(code: Sequence[tuple[int, str]]) -> Iterator[list[str]]:
 
 def find_loop(name: re.Match[str], listing: str, is_arm: bool) -> Loop:
     code = [(int(at, 16), " ".join(line.split())) for at, line in INSTRUCTION.findall(listing)]
-    counted = [(sum(bool(MULTIPLY.match(i)) for i in body), body) for body in innermost_loops(code)]
-    multiplies, body = max(counted, default=(0, []))
-    if multiplies == 0:
+    bodies = [body for body in innermost_loops(code) if multiplies_in(body)]
+    if not bodies:
         sys.exit(f"{name[0]} has no loop that multiplies")
     has_frame = any(
         line in ("movq %rsp, %rbp", "mov x29, sp") or "x29, sp," in line for _, line in code
@@ -99,11 +104,11 @@ def find_loop(name: re.Match[str], listing: str, is_arm: bool) -> Loop:
     stack = re.compile(r"\[(?:sp|x29)\b|\(%r[sb]p" if has_frame else r"\[sp\b|\(%rsp")
     # An inner loop has nothing to store, so a store through any pointer counts too.
     store = re.compile(r"st" if is_arm else r".*\)$")
-    spills = [i for i in body if VECTOR.search(i) and (stack.search(i) or store.match(i))]
+    lines = [line for body in bodies for line in body]
+    spills = [i for i in lines if VECTOR.search(i) and (stack.search(i) or store.match(i))]
+    body = max(bodies, key=lambda body: len(multiplies_in(body)))
     rows, columns = int(name["rows"]), int(name["columns"])
-    return Loop(
-        name[0], name["family"], rows, columns, name["set"], tuple(body), tuple(spills)
-    )
+    return Loop(name[0], name["family"], rows, columns, name["set"], tuple(body), tuple(spills))
 
 
 def loops_in(folder: Path) -> Iterator[Loop]:

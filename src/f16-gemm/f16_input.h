@@ -16,7 +16,6 @@
 #define LOOP_K 4
 #define K_STEP 1
 #define HOLDS_INPUT 1
-#define LD32_TILES(X) X(1, 16) X(4, 16) X(6, 16)
 
 TP_INLINE vu32 load_weights(const char* w, size_t part, const struct tp_strip* strip) {
   (void)part, (void)strip;

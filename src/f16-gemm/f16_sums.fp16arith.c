@@ -11,6 +11,7 @@
   X(1, 32) X(2, 32)                             \
   X(1, 16) X(2, 16) X(4, 16) X(6, 16) X(8, 16)  \
   X(1, 8) X(4, 8) X(6, 8) X(8, 8)
+#define LD32_TILES(X) X(1, 16) X(4, 16) X(6, 16)
 // clang-format on
 
 #include "src/f16-gemm/f16_input.h"

@@ -1,6 +1,7 @@
 // f16 input and weights, summed in f32 by FMLAL.
 #define FAMILY f16
 #define VECTOR_COLUMNS 4
+#define LD32_TILES(X) X(1, 16) X(4, 16)
 
 #include "src/f16-gemm/f16_input.h"
 

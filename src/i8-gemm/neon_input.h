@@ -5,7 +5,6 @@
 
 #define INPUT_TYPE TP_I8
 #define UNIT_BYTES PART_K
-#define K_STEP (PART_K * 8 / WEIGHT_BITS)
 #define HOLDS_INPUT 1
 
 #if defined(TP_SIMD_NEONI8MM)
@@ -13,6 +12,20 @@
 #define PART_K 8
 #define LOOP_K 16
 #define TIED_ROWS 2
+
+// clang-format off
+#if WEIGHT_BITS == 8
+#define PANEL_VECTORS 4
+#define TILES(X)                                            \
+  X(1, 16) X(2, 16) X(3, 16) X(4, 16) X(5, 16) X(6, 16)     \
+  X(1, 8) X(2, 8) X(8, 8) X(1, 4) X(2, 4) X(8, 4)
+#else
+#define PANEL_VECTORS 2
+#define TILES(X)                                            \
+  X(1, 16) X(2, 16) X(3, 16) X(4, 16)                       \
+  X(1, 8) X(2, 8) X(4, 8) X(6, 8) X(8, 8) X(1, 4) X(2, 4) X(8, 4)
+#endif
+// clang-format on
 
 TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t part) {
   (void)part;
@@ -23,6 +36,7 @@ TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t part) {
 #elif defined(TP_SIMD_NEONDOT)
 
 #define PART_K 4
+#define K_STEP (PART_K * 8 / WEIGHT_BITS)
 #define LOOP_K 16
 
 TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t part) {
@@ -34,6 +48,7 @@ TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t part) {
 
 // One product of int8 fits in 16 bits but two may not, so they are widened as they are added.
 #define PART_K 2
+#define K_STEP (PART_K * 8 / WEIGHT_BITS)
 #define LOOP_K (WEIGHT_BITS == 8 ? 8 : K_STEP)
 #if WEIGHT_BITS == 8
 #define SHORT_TILES

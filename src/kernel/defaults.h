@@ -45,7 +45,7 @@ typedef WEIGHTS_VECTOR weights_t;
 #define HOLDS_INPUT 0
 #endif
 
-// 2 where one instruction multiplies two rows by two columns; see pair_up() in tile.h.
+// 2 where one instruction multiplies two rows by two columns; see pairs_rows in struct tp_family.
 #ifndef TIED_ROWS
 #define TIED_ROWS 1
 #endif
@@ -72,7 +72,7 @@ typedef WEIGHTS_VECTOR weights_t;
 #endif
 
 #if HOLDS_INPUT && defined(TALL_TILES)
-#define UNPACKS_ONCE (SCALING == tp_no_blocks)
+#define UNPACKS_ONCE 1
 #else
 #define UNPACKS_ONCE 0
 #endif

@@ -46,6 +46,7 @@ const struct tp_family TP_FOR_ISA(TP_PASTE(TP_PASTE(tp_, FAMILY), _family)) = {
     .loop_k = LOOP_K,
     .vector_columns = IS_THIN ? LANES : VECTOR_COLUMNS,
     .panel_columns = IS_THIN ? LANES : PANEL_VECTORS * VECTOR_COLUMNS,
+    .pairs_rows = TIED_ROWS == 2,
     .is_thin = IS_THIN,
     .scaling = SCALING,
     .block_k = BLOCK_K,

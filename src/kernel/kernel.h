@@ -127,7 +127,7 @@ struct tp_family {
   uint8_t panel_columns;
   // Rows of input come in pairs, whose every 16 bytes hold the low halves of both rows in the
   // first, and the high halves in the second. An odd last row is plain, so a tile with an odd
-  // number of rows must be the last. Each width has a kernel of an even number.
+  // number of rows must be the last. Each width has a kernel of two rows.
   bool pairs_rows;
   // For less than a vector of columns. Lanes then run along k, a unit fills a vector, and the
   // one panel has tp_thin_columns(). The lanes are added up at the end, so k cannot be cut into

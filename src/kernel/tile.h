@@ -77,18 +77,14 @@ TP_INLINE void leave_part(size_t rows, size_t vectors, struct cursor* at, size_t
   }
 }
 
-// Tied rows share two vectors: one for the low halves of both rows, and one for the high halves.
-// That holds for sums and for input, and doing it twice undoes it.
-TP_INLINE void pair_up(ACCUMULATOR* first, ACCUMULATOR* second) {
-  const vf64 a = (vf64)*first, b = (vf64)*second;
-  *first = (ACCUMULATOR)(vf64){a[0], b[0]};
-  *second = (ACCUMULATOR)(vf64){a[1], b[1]};
-}
-
-TP_INLINE void pair_up_sums(size_t rows, size_t vectors, accumulators_t sums) {
+// Tied rows share their vectors of sums: one for the first two columns of both rows, and one for
+// the others. Doing this twice undoes it.
+TP_INLINE void pair_up(size_t rows, size_t vectors, tile_t sums) {
   FOR_TILE(m, v) {
     if (TIED_ROWS == 2 && m % 2 == 0) {
-      pair_up(&sums[m][v], &sums[m + 1][v]);
+      const vf64 a = (vf64)sums[m][v], b = (vf64)sums[m + 1][v];
+      sums[m][v] = (vu32)(vf64){a[0], b[0]};
+      sums[m + 1][v] = (vu32)(vf64){a[1], b[1]};
     }
   }
 }
@@ -125,9 +121,8 @@ TP_INLINE void multiply_parts(size_t rows, size_t vectors, accumulators_t sums, 
   FOR_EACH(m, rows) {
     input[m] = v_load_low(at->a[m] + at->a_offset, k * tp_type_bytes(INPUT_TYPE));
   }
-  FOR_EACH(pair, (TIED_ROWS - 1) * (rows + 1) / 2) {
-    if (2 * pair + 1 == rows) input[rows] = input[rows - 1];
-    pair_up(&input[2 * pair], &input[2 * pair + 1]);
+  if (rows % TIED_ROWS != 0) {  // The row has no partner, and its second part must come first too.
+    input[rows] = v_load_low(at->a[rows - 1] + at->a_offset + PART_K, PART_K);
   }
   FOR_EACH(step, steps) {
     const size_t part = step / part_steps, v = step % part_steps / TIED_ROWS;
@@ -193,14 +188,15 @@ TP_INLINE void multiply(size_t rows, size_t vectors, size_t loop_k, tile_t tile,
   const size_t loop_bytes = loop_k * tp_type_bytes(INPUT_TYPE);
   const size_t end = at->a_offset + k / loop_k * loop_bytes;
   const size_t tied_rows = rows + rows % TIED_ROWS;
+  FOR_EACH(v, vectors * (tied_rows - rows)) { tile[rows][v] = (vu32){0}; }
+  pair_up(rows, vectors, tile);
   accumulators_t sums;
   FOR_EACH(m, tied_rows) {
     FOR_EACH(v, vectors) {
-      sums[m][v] = (ACCUMULATOR)(m < rows ? tile[m][v] : (vu32){0});
+      sums[m][v] = (ACCUMULATOR)tile[m][v];
       KEEP_IN_ORDER(sums[m][v]);
     }
   }
-  pair_up_sums(rows, vectors, sums);
   TP_NO_UNROLL
   for (; at->a_offset != end; at->a_offset += loop_bytes) {
     multiply_parts(rows, vectors, sums, at, loop_k, strip);
@@ -217,11 +213,13 @@ TP_INLINE void multiply(size_t rows, size_t vectors, size_t loop_k, tile_t tile,
       at->a_offset += piece * tp_type_bytes(INPUT_TYPE);
     }
   }
-  pair_up_sums(rows, vectors, sums);
-  FOR_TILE(m, v) {
-    KEEP_IN_ORDER(sums[m][v]);
-    tile[m][v] = (vu32)sums[m][v];
+  FOR_EACH(m, tied_rows) {
+    FOR_EACH(v, vectors) {
+      KEEP_IN_ORDER(sums[m][v]);
+      tile[m][v] = (vu32)sums[m][v];
+    }
   }
+  pair_up(rows, vectors, tile);
 }
 
 TP_INLINE void start_sums(size_t rows, size_t vectors, tile_t sums, const struct tp_strip* strip,

@@ -35,8 +35,10 @@ TP_INLINE void run_on_pieces(struct tp_strip* strip, size_t row, size_t rows) {
   piece.w_stride = PARTS_PER_ROW * PART_VECTORS * SIMD_BYTES;
   piece.start = strip->start != NULL ? strip->start + row * strip->start_stride : NULL;
   piece.row_terms = strip->row_terms != NULL ? strip->row_terms + row : NULL;
-  for (size_t first_k = 0;; first_k += PIECE_K) {
-    piece.k = tp_min(strip->k - first_k, PIECE_K);
+  const size_t blocks = SCALING != tp_no_blocks ? PIECE_K / strip->block_k : 0;
+  const size_t piece_k = SCALING != tp_no_blocks ? blocks * strip->block_k : PIECE_K;
+  for (size_t first_k = 0;; first_k += piece_k) {
+    piece.k = tp_min(strip->k - first_k, piece_k);
     const bool is_last = first_k + piece.k == strip->k;
     piece.columns = is_last ? strip->columns : (size_t)PANEL_VECTORS * VECTOR_COLUMNS;
     piece.c = is_last ? strip->c + row * strip->c_stride : (char*)sums;
@@ -48,7 +50,10 @@ TP_INLINE void run_on_pieces(struct tp_strip* strip, size_t row, size_t rows) {
     if (is_last) {
       break;
     }
-    piece.a += PIECE_K * tp_type_bytes(INPUT_TYPE);
+    piece.a += piece_k * tp_type_bytes(INPUT_TYPE);
+    if (SCALING != tp_no_blocks) {
+      piece.w_scales += blocks * strip->w_scales_stride;
+    }
     piece.start = (const char*)sums;
     piece.start_stride = sizeof(sums[0]);
   }
@@ -59,9 +64,12 @@ TP_INLINE void run_kernel(size_t rows, size_t vectors, size_t loop_k, struct tp_
                           size_t first, size_t end) {
   if (!takes_unpacked_weights(rows, vectors)) {
     run_tiles(rows, vectors, loop_k, strip, first, end);
-    return;
-  }
-  for (size_t row = first; row < end; row += SHARING_ROWS) {
-    run_on_pieces(strip, row, tp_min(end - row, SHARING_ROWS));
+  } else if (SCALING != tp_no_blocks && strip->block_k > PIECE_K) {
+    // A block cannot be cut, so a shorter tile unpacks it as it goes.
+    run_tiles(rows / 2, vectors, loop_k, strip, first, end);
+  } else {
+    for (size_t row = first; row < end; row += SHARING_ROWS) {
+      run_on_pieces(strip, row, tp_min(end - row, SHARING_ROWS));
+    }
   }
 }
