@@ -1,5 +1,5 @@
-// What only AArch64 has: its named kernels, their dispatch, weights that are unpacked in pieces,
-// and the modelled cost tables.
+// What only AArch64 has: its named kernels, their dispatch, and weights that are unpacked in
+// pieces.
 #if defined(__aarch64__) && defined(__linux__)
 
 #include <gtest/gtest.h>

@@ -163,6 +163,8 @@ def print_cost_rows(folders: Sequence[Path]) -> None:
     """Prints the cycles per k of every NEON kernel, as cost_tables/arm_modelled.c holds them."""
     # The first AArch64 build serves.
     loops = next(filter(None, (neon_loops(loops_in(folder)) for folder in folders)), [])
+    # Every modelled core has the dot product, and so never runs plain NEON's int8 kernels.
+    loops = [loop for loop in loops if not (loop.family.startswith("i8") and loop.isa == "neon")]
     slopes: dict[tuple[Core, Loop], float] = {}
     for core in CORES:
         able = [loop for loop in loops if loop.isa in core.sets]
