@@ -187,7 +187,9 @@ void TestKernel(const tp_family& family, const tp_kernel& kernel, Random& random
                             ? 3
                             : std::max<size_t>(family.vector_columns, 2 * family.loop_k + 1);
   for (size_t trial = 0; trial <= trials; trial++) {
-    const size_t n = kernel.columns - trial % family.vector_columns;
+    const bool goes_along = trial == 0 && kernel.columns >= family.panel_columns && !family.is_thin;
+    const size_t n =
+        goes_along ? 2 * size_t{kernel.columns} : kernel.columns - trial % family.vector_columns;
     size_t k = trial == 0 ? 2 * family.block_k + 3 * size_t{family.loop_k}
                : Light()  ? random.Size(1, 2 * size_t{family.loop_k})
                           : trial;

@@ -105,6 +105,8 @@ void tp_use_costs(const struct tp_cost_table* table) {
     struct line costs[TP_MAX_KERNELS] = {{0, 0}};
     for (size_t i = 0; family != NULL && i < family->kernel_count; i++) {
       costs[i] = cost_of(table, &cursor, family, &family->kernels[i]);
+      // Two streams of weights leave L2 more slowly than one.
+      costs[i].slope *= family->kernels[i].columns > family->panel_columns ? 1.1F : 1;
     }
     for (size_t w = 0; family != NULL && (size_t)family->vector_columns << w <= tp_costs.widest[id];
          w++) {

@@ -113,7 +113,8 @@ static struct times product_times(const struct tp_job* job, const struct tp_plan
   float computing = kernel_time(job, plan, family, part->strip_columns,
                                 (struct kernel_work){k * used, calls * used}) +
                     block_time * m_blocks * n_blocks * k_blocks;
-  computing += part->repeats_strips ? 0 : strip_time * m_blocks * k_blocks * n / strip_columns;
+  computing += part->joins_strips ? -kernel_call_time * m_blocks * (n / strip_columns - n_blocks)
+                                  : strip_time * m_blocks * k_blocks * n / strip_columns;
   if (!part->stages_input && product->a.type != family->input_type) {
     computing *= flip_cost;
   }

@@ -41,16 +41,11 @@ static struct tp_product_plan plan_product(const struct tp_product* product,
   };
 }
 
-// Weights that fit in L2 with room to spare are not worth fetching early.
-static void plan_fetching(const struct tp_job* job, const struct tp_product* product, bool slices,
-                          size_t block_m, struct tp_product_plan* part) {
+static void plan_fetching(const struct tp_product* product, bool slices, size_t block_m,
+                          struct tp_product_plan* part) {
   const struct tp_layout* layout = &product->layout;
   const struct tp_family* family = layout->family;
   const size_t bits = tp_type_bits(family->weight_type);
-  if (part->packs_weights || family->is_thin ||
-      job->batch.count * layout->k * job->n < tp_cpu.l2_bytes * 2 / bits) {
-    return;
-  }
   const size_t bytes_per_k =
       product->is_packed ? family->panel_columns * bits / 8 : product->b.row_stride * bits / 8;
   const size_t tiles = tp_divide_up(
@@ -100,12 +95,19 @@ bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
   for (size_t p = 0; p < job->product_count; p++) {
     const struct tp_product* product = &job->products[p];
     struct tp_product_plan* part = &plan->products[p];
-    plan_fetching(job, product, choice->slices, plan->block_m, part);
+    // Weights that fit in L2 with room to spare are not worth fetching early.
+    const bool streams = job->batch.count * product->layout.k * job->n *
+                             tp_type_bits(product->layout.family->weight_type) / 8 >
+                         tp_cpu.l2_bytes / 4;
+    if (streams && !part->packs_weights && !product->layout.family->is_thin) {
+      plan_fetching(product, choice->slices, plan->block_m, part);
+    }
     family = product->layout.family;
     needs_sums |= product->before_count != 0 || part->slice_k != 0;
-    part->repeats_strips =
-        product->is_packed && !needs_sums && part->strip_columns >= family->panel_columns &&
-        (part->prefetch_step == 0 || part->prefetch_distance != 0) &&
+    part->joins_strips =
+        !part->packs_weights && !family->is_thin && !needs_sums &&
+        part->strip_columns >= family->panel_columns &&
+        (!streams || plan->block_m <= tp_main_rows(family, family->panel_columns)) &&
         (product->start.type == TP_NONE ||
          (product->start.type == job->tile_type && product->start.column_stride == 1));
     if (product->row_terms >= tp_quantized_rows) {

@@ -22,7 +22,7 @@ struct tp_product_plan {
   // As in struct tp_strip. With a step but no distance, kernels fetch the next strip.
   size_t prefetch_distance;
   size_t prefetch_step;
-  bool repeats_strips;  // Consecutive strips differ by constant offsets.
+  bool joins_strips;  // Kernels take all whole strips in one call, which matters when k is small.
   bool stages_input;
   bool packs_weights;
 };

@@ -233,13 +233,14 @@ TP_INLINE void aim_at_start(const struct task* task, struct pass* pass, const st
   }
 }
 
-TP_INLINE void run_strip(const struct task* task, struct pass* pass, size_t column, size_t width) {
+TP_INLINE void run_strip(const struct task* task, struct pass* pass, size_t column, size_t span,
+                         size_t width) {
   const struct tp_job* job = task->job;
   const struct tp_plan* plan = task->plan;
   const struct tp_product* product = pass->product;
   struct tp_strip* strip = &pass->strip;
 
-  strip->columns = tp_min(width, task->end_column - column);
+  strip->columns = tp_min(span, task->end_column - column);
   strip->column = column;
   strip->finish = pass->is_last_block ? &product->finish : NULL;
   if (product->is_packed) {
@@ -277,31 +278,6 @@ TP_INLINE void run_strip(const struct task* task, struct pass* pass, size_t colu
   }
 }
 
-// Runs the whole strips that follow one just run, where they differ from it only by
-// their addresses. This matters when k is small. Returns the last one's column.
-TP_INLINE size_t repeat_strip(const struct task* task, struct pass* pass, size_t column,
-                              size_t width) {
-  struct tp_strip* strip = &pass->strip;
-  const size_t w_step = width * pass->packed.weights.column_bytes;
-  const size_t w_scales_step = width * pass->packed.block_scales.column_bytes;
-  const size_t c_step = width * tp_type_bytes(strip->c_type);
-  const size_t start_step = width * tp_type_bytes(task->job->tile_type);
-  for (; column + 2 * width <= task->end_column; column += width) {
-    strip->w += w_step;
-    strip->c += c_step;
-    strip->column += width;
-    strip->prefetch = (uintptr_t)strip->w + pass->plan->prefetch_distance;
-    if (strip->start != NULL) {
-      strip->start += start_step;
-    }
-    if (pass->packed.block_scales.data != NULL) {
-      strip->w_scales += w_scales_step;
-    }
-    run_kernels(pass->family, width, strip, task->rows);
-  }
-  return column;
-}
-
 TP_INLINE void run_product(const struct task* task, size_t index) {
   const struct tp_product* product = &task->job->products[index];
   struct pass pass;
@@ -322,14 +298,13 @@ TP_INLINE void run_product(const struct task* task, size_t index) {
 
     aim_at_input(task, &pass);
     size_t width = pass.plan->strip_columns;
-    for (size_t column = task->column; column < end; column += width) {
+    for (size_t column = task->column, span = 0; column < end; column += span) {
       while (column + width > end) {
         width /= 2;
       }
-      run_strip(task, &pass, column, width);
-      if (pass.plan->repeats_strips && width == pass.plan->strip_columns) {
-        column = repeat_strip(task, &pass, column, width);
-      }
+      const bool joins = pass.plan->joins_strips && width == pass.plan->strip_columns;
+      span = tp_max(joins ? (task->end_column - column) & -width : 0, width);
+      run_strip(task, &pass, column, span, width);
     }
     pass.first_k += pass.k;
   } while (!pass.is_last_block);

@@ -94,3 +94,20 @@ typedef vu32 tile_t[MAX_ROWS][MAX_VECTORS];
 
 #define FOR_EACH(index, count) TP_UNROLL for (size_t index = 0; index < (count); index++)
 #define FOR_TILE(m, v) FOR_EACH(m, rows) FOR_EACH(v, vectors)
+
+// Compilers that reorder the loop's instructions run out of registers.
+#if defined(__x86_64__)
+#define KEEP_IN_ORDER(vector) __asm__ volatile("" : "+v"(vector))
+#elif defined(__aarch64__)
+#define KEEP_IN_ORDER(vector) __asm__ volatile("" : "+w"(vector))
+#else
+#define KEEP_IN_ORDER(vector) (void)(vector)
+#endif
+
+// Otherwise gcc keeps a second copy of a float sum, in the type that it had before.
+TP_INLINE void set_sum(vu32* sum, vu32 value) {
+  if (INPUT_TYPE == TP_F32 || INPUT_TYPE == TP_F64) {
+    KEEP_IN_ORDER(value);
+  }
+  *sum = value;
+}

@@ -7,27 +7,36 @@
   (INPUT_TYPE == TP_I8 || INPUT_TYPE == TP_U8 || (INPUT_TYPE == TP_I16 && WEIGHT_TYPE != TP_I16))
 #define HAS_INTEGER_WEIGHTS (WEIGHT_TYPE == TP_I8 || WEIGHT_TYPE == TP_U4)
 
-TP_INLINE vu32 per_column(const void* array, const struct tp_strip* strip, size_t vector) {
-  return v_load((const char*)array + strip->column * sizeof(float) + vector * SIMD_BYTES);
+// Where a tile lies in its strip.
+struct place {
+  size_t row;
+  size_t column;
+  size_t columns;  // Those in use.
+};
+
+TP_INLINE vu32 per_column(const void* array, const struct tp_strip* strip, struct place place,
+                          size_t vector) {
+  return v_load((const char*)array + (strip->column + place.column) * sizeof(float) +
+                vector * SIMD_BYTES);
 }
 
 TP_INLINE void remove_zero_points(size_t rows, size_t vectors, tile_t sums,
-                                  const struct tp_strip* strip, size_t row) {
+                                  const struct tp_strip* strip, struct place place) {
   const struct tp_finish* finish = strip->finish;
   if (SUM_TYPE == TP_I32 && WEIGHT_TYPE == TP_U4) {
     FOR_TILE(m, v) { sums[m][v] = (vu32)((vi32)sums[m][v] >> TP_NIBBLE_SHIFT); }
   }
   if (SUM_TYPE == TP_I32 && finish->offset != NULL) {
-    FOR_TILE(m, v) { sums[m][v] += per_column(finish->offset, strip, v); }
+    FOR_TILE(m, v) { sums[m][v] += per_column(finish->offset, strip, place, v); }
   }
   if (strip->row_terms == NULL) {
     return;
   }
   FOR_EACH(m, rows) {
     const vu32 factor =
-        v_load_splat(&strip->row_terms[row + m].zero_point) + (INPUT_TYPE == TP_U8 ? 128 : 0);
+        v_load_splat(&strip->row_terms[place.row + m].zero_point) + (INPUT_TYPE == TP_U8 ? 128 : 0);
     FOR_EACH(v, vectors) {
-      const vu32 correction = per_column(finish->correction, strip, v);
+      const vu32 correction = per_column(finish->correction, strip, place, v);
       sums[m][v] = SUM_TYPE == TP_I32
                        ? sums[m][v] + factor * correction
                        : (vu32)v_fma(v_to_float((vi32)factor), (vf32)correction, (vf32)sums[m][v]);
@@ -37,34 +46,36 @@ TP_INLINE void remove_zero_points(size_t rows, size_t vectors, tile_t sums,
 
 // The column's scale goes first: a row's may be near the end of the range.
 TP_INLINE void scale_sums(size_t rows, size_t vectors, tile_t sums, const struct tp_strip* strip,
-                          size_t row) {
+                          struct place place) {
   const struct tp_finish* finish = strip->finish;
   FOR_TILE(m, v) {
     const vf32 sum = SUM_TYPE == TP_I32 ? v_to_float((vi32)sums[m][v]) : (vf32)sums[m][v];
-    sums[m][v] = (vu32)(sum * (vf32)per_column(finish->scale, strip, v));
+    set_sum(&sums[m][v], (vu32)(sum * (vf32)per_column(finish->scale, strip, place, v)));
   }
   if (HAS_INTEGER_INPUT && finish->bias != NULL) {
     FOR_EACH(m, rows) {
-      const vf32 scale = v_splat(strip->row_terms != NULL ? strip->row_terms[row + m].scale : 1.0F);
+      const vf32 scale =
+          v_splat(strip->row_terms != NULL ? strip->row_terms[place.row + m].scale : 1.0F);
       FOR_EACH(v, vectors) {
-        sums[m][v] = (vu32)v_fma((vf32)sums[m][v], scale, (vf32)per_column(finish->bias, strip, v));
+        sums[m][v] =
+            (vu32)v_fma((vf32)sums[m][v], scale, (vf32)per_column(finish->bias, strip, place, v));
       }
     }
   }
 }
 
 TP_INLINE void finish_sums(size_t rows, size_t vectors, tile_t sums, const struct tp_strip* strip,
-                           size_t row) {
+                           struct place place) {
   const struct tp_finish* finish = strip->finish;
   if (HAS_INTEGER_INPUT) {
-    remove_zero_points(rows, vectors, sums, strip, row);
+    remove_zero_points(rows, vectors, sums, strip, place);
   }
   if (HAS_INTEGER_WEIGHTS && finish->scale != NULL) {
-    scale_sums(rows, vectors, sums, strip, row);
+    scale_sums(rows, vectors, sums, strip, place);
   }
   if ((OUTPUT_TYPES & TP_TYPE_BIT(TP_F32)) != 0 && finish->clamps) {
     const vf32 min = v_splat(finish->min), max = v_splat(finish->max);
-    FOR_TILE(m, v) { sums[m][v] = (vu32)v_clamp((vf32)sums[m][v], min, max); }
+    FOR_TILE(m, v) { set_sum(&sums[m][v], (vu32)v_clamp((vf32)sums[m][v], min, max)); }
   }
 }
 
@@ -88,17 +99,18 @@ TP_NOINLINE void copy_rows(char* to, size_t to_stride, const char* from, size_t 
 }
 
 TP_INLINE void finish_and_store(size_t rows, size_t vectors, tile_t sums,
-                                const struct tp_strip* strip, size_t row) {
+                                const struct tp_strip* strip, struct place place) {
   if (strip->finish != NULL) {
-    finish_sums(rows, vectors, sums, strip, row);
+    finish_sums(rows, vectors, sums, strip, place);
   }
 
   // Without masks, a tile that sticks out of the output goes there by way of the stack.
-  const size_t lanes = strip->columns * (tp_type_bytes(SUM_TYPE) / sizeof(float));
+  const size_t lanes = place.columns * (tp_type_bytes(SUM_TYPE) / sizeof(float));
   const bool detours = !SIMD_HAS_MASKS && lanes != vectors * LANES;
   const size_t last_lanes = SIMD_HAS_MASKS ? lanes - (vectors - 1) * LANES : LANES;
   vu32 detour[MAX_ROWS * MAX_VECTORS];
-  char* const output = strip->c + row * strip->c_stride;
+  char* const output =
+      strip->c + place.row * strip->c_stride + place.column * tp_type_bytes(strip->c_type);
   char* const c = detours ? (char*)detour : output;
   const size_t stride = detours ? vectors * SIMD_BYTES : strip->c_stride;
 
@@ -115,6 +127,6 @@ TP_INLINE void finish_and_store(size_t rows, size_t vectors, tile_t sums,
 
   if (detours) {
     copy_rows(output, strip->c_stride, c, stride, rows,
-              strip->columns * tp_type_bytes(strip->c_type));
+              place.columns * tp_type_bytes(strip->c_type));
   }
 }

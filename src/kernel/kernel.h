@@ -30,10 +30,12 @@ struct tp_finish {
   int32_t output_zero_point;
 };
 
-// One strip of a product: any number of rows, by as many columns as a tile has. Strides are bytes.
+// One strip of a product: any number of rows, by some columns. Strides are bytes.
 struct tp_strip {
   size_t k;  // A multiple of the family's k_step, unless tp_reads_in_place() allows otherwise.
-  size_t columns;  // Only a tile's last vector may be partly used.
+  // One tile's, of which the last vector may be partly used. Tiles at least a panel wide
+  // also take any multiple of their width, and then go along the rows.
+  size_t columns;
 
   const char* a;
   size_t a_stride;

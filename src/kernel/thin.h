@@ -32,7 +32,7 @@ TP_INLINE vu32 add_lanes(size_t count, const vu32* sums) {
 TP_INLINE void multiply_columns(size_t rows, size_t vectors, tile_t results,
                                 const struct tp_strip* strip, size_t row, size_t column) {
   struct cursor at;
-  open_cursor(rows, vectors, LOOP_K, &at, strip, row);
+  open_cursor(rows, vectors, LOOP_K, &at, strip, (struct place){row, 0, 0});
   at.w[0] += column * UNIT_BYTES;
   tile_t sums;
   FOR_TILE(m, v) { sums[m][v] = (vu32){0}; }
@@ -48,6 +48,7 @@ TP_INLINE void run_tiles(size_t rows, size_t vectors, size_t loop_k, struct tp_s
   (void)vectors, (void)loop_k;
   const size_t columns = strip->w_stride / UNIT_BYTES;
   for (size_t row = first; row < end; row += rows) {
+    const struct place place = {row, 0, strip->columns};
     tile_t results, start;
     FOR_EACH(m, rows) { results[m][0] = (vu32){0}; }
     size_t column = 0;
@@ -59,8 +60,8 @@ TP_INLINE void run_tiles(size_t rows, size_t vectors, size_t loop_k, struct tp_s
     } else if (columns - column == 1) {
       multiply_columns(rows, 1, results, strip, row, column);
     }
-    start_sums(rows, 1, start, strip, row);
+    start_sums(rows, 1, start, strip, place);
     FOR_EACH(m, rows) { results[m][0] = add_sums(results[m][0], start[m][0]); }
-    finish_and_store(rows, 1, results, strip, row);
+    finish_and_store(rows, 1, results, strip, place);
   }
 }

@@ -17,15 +17,6 @@
 // instead of keeping what it read in registers that the sums need.
 #define FORGET(pointer) __asm__ volatile("" : "+r"(pointer))
 
-// Compilers that reorder the loop's instructions run out of registers.
-#if defined(__x86_64__)
-#define KEEP_IN_ORDER(vector) __asm__ volatile("" : "+v"(vector))
-#elif defined(__aarch64__)
-#define KEEP_IN_ORDER(vector) __asm__ volatile("" : "+w"(vector))
-#else
-#define KEEP_IN_ORDER(vector) (void)(vector)
-#endif
-
 // gcc copies a vector around each change of type, so the loop keeps the instruction's own.
 typedef ACCUMULATOR accumulators_t[MAX_ROWS][MAX_VECTORS];
 
@@ -38,6 +29,7 @@ TP_INLINE ACCUMULATOR accumulate(ACCUMULATOR sums, weights_t weights, input_t in
 struct cursor {
   const char* a[MAX_ROWS];
   const char* w[MAX_VECTORS / PANEL_VECTORS];
+  const char* w_scales;
   size_t a_offset;
   uint32_t a_flip;  // A constant.
   size_t w_stride;
@@ -216,19 +208,20 @@ TP_INLINE void multiply(size_t rows, size_t vectors, size_t loop_k, tile_t tile,
   FOR_EACH(m, tied_rows) {
     FOR_EACH(v, vectors) {
       KEEP_IN_ORDER(sums[m][v]);
-      tile[m][v] = (vu32)sums[m][v];
+      set_sum(&tile[m][v], (vu32)sums[m][v]);
     }
   }
   pair_up(rows, vectors, tile);
 }
 
 TP_INLINE void start_sums(size_t rows, size_t vectors, tile_t sums, const struct tp_strip* strip,
-                          size_t row) {
+                          struct place place) {
   if (strip->start == NULL) {
     FOR_TILE(m, v) { sums[m][v] = (vu32){0}; }
     return;
   }
-  const char* start = strip->start + row * strip->start_stride;
+  const char* start =
+      strip->start + place.row * strip->start_stride + place.column * tp_type_bytes(SUM_TYPE);
   FOR_EACH(m, rows) {
     FOR_EACH(v, vectors) { sums[m][v] = v_load(start + v * SIMD_BYTES); }
     start += strip->start_stride;
@@ -247,7 +240,7 @@ TP_INLINE void load_block_scales(enum tp_type type, size_t vectors, vf32* scales
 TP_INLINE void fold_block(size_t rows, size_t vectors, vu32* totals, tile_t sums,
                           const struct cursor* at, const struct tp_strip* strip, size_t block) {
   vf32 w_scales[MAX_VECTORS];
-  const char* from = strip->w_scales + block * strip->w_scales_stride;
+  const char* from = at->w_scales + block * strip->w_scales_stride;
   // The scales are a stream of their own, too thin for the processor to follow.
   FOR_EACH(pair, SCALING != tp_unscaled_blocks && PREFETCHES ? vectors / 2 : 0) {
     __builtin_prefetch(from + 1024 + 2 * pair / PANEL_VECTORS * strip->w_scales_panel_stride +
@@ -277,7 +270,7 @@ TP_INLINE void fold_block(size_t rows, size_t vectors, vu32* totals, tile_t sums
 TP_INLINE void multiply_blocks(size_t rows, size_t narrow_vectors, size_t loop_k, tile_t sums,
                                struct cursor* at, const struct tp_strip* strip) {
   const size_t vectors = narrow_vectors * WIDENING;
-  const bool is_large = (rows * 2 + 1) * vectors + 4 > SIMD_REGISTERS;
+  const bool is_large = (rows * 2 + 1) * vectors + (HOLDS_INPUT ? 4 : 6) > SIMD_REGISTERS;
   vu32 memory[MAX_ROWS * MAX_VECTORS];
   vu32* totals = memory;
   FOR_TILE(m, v) { totals[m * vectors + v] = sums[m][v]; }
@@ -332,14 +325,17 @@ TP_INLINE void multiply_all(size_t rows, size_t vectors, size_t loop_k, tile_t s
 }
 
 TP_INLINE void open_cursor(size_t rows, size_t vectors, size_t loop_k, struct cursor* at,
-                           const struct tp_strip* strip, size_t row) {
-  FOR_EACH(m, rows) { at->a[m] = strip->a + (row + m) * strip->a_stride; }
-  FOR_EACH(p, panels_of(vectors)) { at->w[p] = strip->w + p * strip->w_panel_stride; }
+                           const struct tp_strip* strip, struct place place) {
+  const size_t panel = place.column / (PANEL_VECTORS * VECTOR_COLUMNS);
+  FOR_EACH(m, rows) { at->a[m] = strip->a + (place.row + m) * strip->a_stride; }
+  FOR_EACH(p, panels_of(vectors)) { at->w[p] = strip->w + (panel + p) * strip->w_panel_stride; }
   FOR_EACH(m, rows * HOLDS_INPUT) { FORGET(at->a[m]); }
+  at->w_scales =
+      SCALING >= tp_weight_scales ? strip->w_scales + panel * strip->w_scales_panel_stride : NULL;
   at->a_offset = 0;
   at->a_flip = 0;
   at->w_stride = strip->w_stride;
-  at->prefetch = strip->prefetch;
+  at->prefetch = strip->prefetch + panel * strip->w_panel_stride;
   at->prefetch_step = strip->prefetch_step / (LOOP_K / loop_k);
 }
 
@@ -348,14 +344,22 @@ TP_INLINE void open_cursor(size_t rows, size_t vectors, size_t loop_k, struct cu
 #else
 TP_INLINE void run_tiles(size_t rows, size_t vectors, size_t loop_k, struct tp_strip* strip,
                          size_t first, size_t end) {
-  for (size_t row = first; row < end; row += rows) {
+  const size_t width = vectors * VECTOR_COLUMNS;
+  struct place place = {first, 0, tp_min(strip->columns, width)};
+  while (place.row < end) {
     struct cursor at;
     tile_t sums;
-    open_cursor(rows, vectors, loop_k, &at, strip, row);
-    start_sums(rows, vectors * WIDENING, sums, strip, row);
+    open_cursor(rows, vectors, loop_k, &at, strip, place);
+    start_sums(rows, vectors * WIDENING, sums, strip, place);
     multiply_all(rows, vectors, loop_k, sums, &at, strip);
-    strip->prefetch = at.prefetch;
-    finish_and_store(rows, vectors * WIDENING, sums, strip, row);
+    finish_and_store(rows, vectors * WIDENING, sums, strip, place);
+    if (vectors >= PANEL_VECTORS && place.column + width < strip->columns) {
+      place.column += width;
+    } else {
+      strip->prefetch = at.prefetch;
+      place.column = 0;
+      place.row += rows;
+    }
   }
 }
 #endif

@@ -59,7 +59,7 @@
 #elif defined(SHORT_TILES) && !SIMD_HAS_F16  // The oldest sets emulate much, in many registers.
 #define PANEL_VECTORS 2
 #define TILES(X) X(1, V2) X(3, V2) X(1, V1) X(3, V1)
-#elif defined(SHORT_TILES) || SIMD_LANES == 4
+#elif defined(SHORT_TILES) || !defined(__FMA__)
 #define PANEL_VECTORS 2
 #define TILES(X)                                              \
   X(1, V4)                                                    \
