@@ -44,6 +44,11 @@ TP_INLINE bool takes_unpacked_weights(size_t rows, size_t vectors) {
   return UNPACKS_ONCE && rows == MAX_ROWS && vectors == PANEL_VECTORS;
 }
 
+// NEON's short tiles widen several vectors of f16 together, so that none waits for its own load.
+TP_INLINE size_t batch_of(size_t rows) {
+  return UNPACKS_ONCE && WEIGHT_TYPE == TP_F16 && rows <= 2 ? 4 : 1;
+}
+
 // `index` counts in vectors of sums, or in halves of them where rows are tied.
 TP_INLINE weights_t weights_at(size_t rows, size_t vectors, const struct cursor* at, size_t index,
                                size_t part, const struct tp_strip* strip) {
@@ -53,7 +58,9 @@ TP_INLINE weights_t weights_at(size_t rows, size_t vectors, const struct cursor*
       takes_unpacked_weights(rows, vectors)
           ? v_load(panel + (part % PARTS_PER_ROW * PER_PANEL + index) * SIMD_BYTES)
           : load_weights(panel + index % PER_PANEL * PACKED_BYTES, part % PARTS_PER_ROW, strip);
-  KEEP_IN_ORDER(weights);
+  if (batch_of(rows) == 1) {
+    KEEP_IN_ORDER(weights);
+  }
   return weights;
 }
 
@@ -63,7 +70,7 @@ TP_INLINE void leave_part(size_t rows, size_t vectors, struct cursor* at, size_t
     if (ends_row) {
       at->w[p] += at->w_stride;
     }
-    if (ends_row ? HOLDS_INPUT : (rows + 2) * vectors + 6 > SIMD_REGISTERS) {
+    if (ends_row ? HOLDS_INPUT && batch_of(rows) == 1 : (rows + 2) * vectors + 6 > SIMD_REGISTERS) {
       FORGET(at->w[p]);
     }
   }
@@ -90,25 +97,30 @@ TP_INLINE void make_room_for_input(size_t sums) {
   }
 }
 
-// A step is one vector of weights, for one part.
-TP_INLINE weights_t take_weights(size_t rows, size_t vectors, struct cursor* at, size_t step,
-                                 const struct tp_strip* strip) {
-  const size_t index = step % (vectors * TIED_ROWS), part = step / (vectors * TIED_ROWS);
-  const weights_t weights = weights_at(rows, vectors, at, index, part, strip);
-  if (index + 1 == vectors * TIED_ROWS) {
-    leave_part(rows, vectors, at, part);
+// A step is one vector of weights, for one part. This loads a batch of them, from `first` on.
+TP_INLINE void take_weights(size_t rows, size_t vectors, weights_t* weights, struct cursor* at,
+                            size_t first, size_t steps, const struct tp_strip* strip) {
+  FOR_EACH(i, batch_of(rows)) {
+    const size_t step = first + i;
+    const size_t index = step % (vectors * TIED_ROWS), part = step / (vectors * TIED_ROWS);
+    if (step < steps) {
+      weights[step % 8] = weights_at(rows, vectors, at, index, part, strip);
+    }
+    if (step < steps && index + 1 == vectors * TIED_ROWS) {
+      leave_part(rows, vectors, at, part);
+    }
   }
-  return weights;
 }
 
-// Holds the input for `k` values, and streams the weights past it. Each vector of them is loaded
-// one step early, for the sake of cores that run in order.
+// Holds the input for `k` values, and streams the weights past it. They are loaded one batch early,
+// for the sake of cores that run in order.
 TP_INLINE void multiply_parts(size_t rows, size_t vectors, accumulators_t sums, struct cursor* at,
                               size_t k, const struct tp_strip* strip) {
   const size_t part_steps = vectors * TIED_ROWS;
   const size_t steps = k / PART_K * part_steps;
   make_room_for_input(rows * vectors);
-  weights_t next = take_weights(rows, vectors, at, 0, strip);
+  weights_t weights[8];
+  take_weights(rows, vectors, weights, at, 0, steps, strip);
   vu32 input[MAX_ROWS];
   FOR_EACH(m, rows) {
     input[m] = v_load_low(at->a[m] + at->a_offset, k * tp_type_bytes(INPUT_TYPE));
@@ -118,13 +130,13 @@ TP_INLINE void multiply_parts(size_t rows, size_t vectors, accumulators_t sums, 
   }
   FOR_EACH(step, steps) {
     const size_t part = step / part_steps, v = step % part_steps / TIED_ROWS;
-    const weights_t weights = next;
-    if (step + 1 < steps) {
-      next = take_weights(rows, vectors, at, step + 1, strip);
+    if (step % batch_of(rows) == 0) {
+      take_weights(rows, vectors, weights, at, step + batch_of(rows), steps, strip);
     }
     FOR_EACH(group, (rows + TIED_ROWS - 1) / TIED_ROWS) {
       const size_t first = group * TIED_ROWS, m = first + step % TIED_ROWS;
-      sums[m][v] = multiply_add(sums[m][v], weights, input[first + part % TIED_ROWS], part);
+      sums[m][v] =
+          multiply_add(sums[m][v], weights[step % 8], input[first + part % TIED_ROWS], part);
     }
   }
 }
