@@ -217,15 +217,6 @@ void tp_plan(const struct tp_job* job, size_t threads, struct tp_plan* plan) {
     }
     *plan = best.plan;
   }
-  if (PLAN) {
-    int s, c, w;
-    sscanf(PLAN, "%zu,%zu,%zu,%zu,%d,%d,%d", &choice.block_m, &choice.block_n, &choice.block_k,
-           &choice.strip_columns, &s, &c, &w);
-    choice.slices = s;
-    choice.copies_input = c;
-    choice.packs_weights = w;
-    if (!tp_complete_plan(job, &choice, plan)) abort();
-  }
   if (tp_prints_plans) {
     print_plan(job, plan);
   }
