@@ -85,7 +85,7 @@ static void build_schedule(struct tp_schedule* schedule, const struct tp_family*
   for (size_t i = 0; i < family->kernel_count; i++) {
     // Of tiles that tie in L1, the tallest asks least of the other caches.
     const float per_row = typical(costs[i]) / (float)family->kernels[i].rows *
-                          (1 + 0.25F / (float)family->kernels[i].rows);
+                          (1 + 0.5F / (float)family->kernels[i].rows);
     if (family->kernels[i].columns == columns && per_row < lowest &&
         !must_be_last(family, &family->kernels[i])) {
       lowest = per_row;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "src/kernel/defaults.h"
+#include "src/simd/integer.h"
 
 #define HAS_INTEGER_INPUT \
   (INPUT_TYPE == TP_I8 || INPUT_TYPE == TP_U8 || (INPUT_TYPE == TP_I16 && WEIGHT_TYPE != TP_I16))
@@ -91,6 +92,23 @@ TP_INLINE void store_rows(size_t rows, size_t vectors, tile_t sums, enum tp_type
   }
 }
 
+// The sums are already clamped to the range of `type`, less the zero point.
+TP_INLINE void store_bytes(size_t rows, size_t vectors, tile_t sums, int32_t zero_point,
+                           enum tp_type type, char* c, size_t stride, size_t last_lanes) {
+  if (SIMD_HAS_MASKS && vectors == 4) {
+    const uint32_t shift = type == TP_U8 ? 128 : 0;
+    FOR_EACH(m, rows) {
+      FOR_EACH(v, vectors) { sums[m][v] = (vu32)v_round((vf32)sums[m][v]) + (zero_point - shift); }
+      vu32 packed;
+      v_store_packed(TP_I8, (char*)&packed, sums[m]);
+      v_store_bytes(c + m * stride, packed ^ (shift * 0x01010101U), 3 * (size_t)LANES + last_lanes);
+    }
+  } else {
+    FOR_TILE(m, v) { sums[m][v] = (vu32)v_round((vf32)sums[m][v]) + (uint32_t)zero_point; }
+    store_rows(rows, vectors, sums, TP_I8, c, stride, last_lanes);
+  }
+}
+
 TP_NOINLINE void copy_rows(char* to, size_t to_stride, const char* from, size_t from_stride,
                            size_t rows, size_t bytes) {
   for (size_t m = 0; m < rows; m++) {
@@ -118,9 +136,8 @@ TP_INLINE void finish_and_store(size_t rows, size_t vectors, tile_t sums,
     store_rows(rows, vectors, sums, TP_F16, c, stride, last_lanes);
   } else if ((OUTPUT_TYPES & TP_TYPE_BIT(TP_I8)) != 0 &&
              (strip->c_type == TP_I8 || strip->c_type == TP_U8)) {
-    const vu32 zero_point = v_load_splat(&strip->finish->output_zero_point);
-    FOR_TILE(m, v) { sums[m][v] = (vu32)v_round((vf32)sums[m][v]) + zero_point; }
-    store_rows(rows, vectors, sums, TP_I8, c, stride, last_lanes);
+    store_bytes(rows, vectors, sums, strip->finish->output_zero_point, strip->c_type, c, stride,
+                last_lanes);
   } else {
     store_rows(rows, vectors, sums, TP_I32, c, stride, last_lanes);
   }

@@ -1,6 +1,6 @@
 #include "src/packing/converter.h"
 
-#include "src/simd/simd.h"
+#include "src/simd/integer.h"
 
 // The elements that convert_vector() takes at a time.
 TP_INLINE size_t step_of(enum tp_type to, enum tp_type from) {
@@ -22,8 +22,7 @@ TP_INLINE void convert_vector(char* out, enum tp_type to, const char* in, enum t
   } else {
     vu32 v = v_load_as(from, in, count);
     if (from == TP_I32) {
-      const vi32 lowest = (vi32){0} + (to == TP_I8 ? INT8_MIN : 0);
-      v = (vu32)v_min_i32(v_max_i32((vi32)v, lowest), lowest + 255);
+      v = to == TP_I8 ? v_clamp_i32(v, INT8_MIN, INT8_MAX) : v_clamp_i32(v, 0, UINT8_MAX);
     }
     v_store_as(to, out, v, count);
   }

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "src/packing/converter.h"
 #include "src/packing/copy.h"
 #include "src/packing/quantizer.h"
 #include "src/registry/registry.h"
@@ -65,6 +66,13 @@ static void quantize_row(char* to, const struct tp_family* family, const struct 
       float* scales = (float*)(void*)(to + value_bytes(family, k));
       tp_kernels.quantizer->to_i16_blocks(values, scales + i / TP_I16_BLOCK, piece.values,
                                           piece.type, piece.count);
+    } else if (family->input_type == TP_I16) {
+      // The bytes go in the upper half of the row, and widening never overtakes them.
+      char* bytes = (char*)values + piece.count;
+      tp_kernels.quantizer->to_qd8(bytes, TP_I8, piece.values, piece.type, piece.count,
+                                   params[row]);
+      tp_kernels.converter->convert(values, 0, TP_I16,
+                                    &(struct tp_rows){bytes, 0, 1, piece.count, TP_I8});
     } else {
       tp_kernels.quantizer->to_qd8(values, family->input_type, piece.values, piece.type,
                                    piece.count, params[row]);

@@ -2,7 +2,10 @@
 // The two orders of source differ only in how they gather those words.
 #include "src/packing/packer.h"
 
+#include "src/simd/integer.h"
 #include "src/simd/transpose.h"
+
+#define LANE_TWICE_PLUS(lane, x) (2 * (lane) + (x))
 
 // Stores the packed row that starts `offset` bytes into each column's `words`.
 TP_INLINE void store_unit(size_t unit, char* to, const vu32* words, size_t offset, size_t lanes) {
@@ -27,10 +30,25 @@ TP_INLINE void transpose_square(size_t unit, char* to, size_t to_stride, const c
   TP_UNROLL
   for (size_t i = 0; i < LANES; i++, from += from_stride) {
     words[i] = v_load(from);
+    __builtin_prefetch(from + LANES * from_stride);
   }
   v_transpose(words);
   TP_UNROLL
   for (size_t word = 0; word < LANES; word += unit == 8 ? 2 : 1) {
+#if SIMD_LANES == 16
+    if (unit == 2) {  // One shuffle makes both rows.
+      const vu16 halves =
+          __builtin_shufflevector((vu16)words[word], (vu16)words[word],
+                                  EACH_LANE(LANE_TWICE_PLUS, 0), EACH_LANE(LANE_TWICE_PLUS, 1));
+      v_store_bytes(to, (vu32)halves, SIMD_BYTES / 2);
+      v_store_bytes(
+          to + to_stride,
+          (vu32)__builtin_shufflevector((vu32)halves, (vu32)halves, EACH_LANE(LANE_ACROSS, 8)),
+          SIMD_BYTES / 2);
+      to += 2 * to_stride;
+      continue;
+    }
+#endif
     TP_UNROLL
     for (size_t offset = 0; offset < 4; offset += unit, to += to_stride) {
       store_unit(unit, to, &words[word], offset, LANES);

@@ -1,6 +1,6 @@
 #include "src/packing/quantizer.h"
 
-#include "src/simd/simd.h"
+#include "src/simd/integer.h"
 
 // Calls an inline function whose first parameter is a float type, with that type as a constant.
 #define FOR_FLOAT_TYPE(function, type, ...)           \
@@ -12,76 +12,86 @@ TP_INLINE vf32 load(enum tp_type type, const char* row, size_t index, size_t cou
   return (vf32)v_load_as(type, row + index * tp_type_bytes(type), count);
 }
 
-struct lane_ranges {
-  vf32 lowest;
-  vf32 highest;
-  vu32 nan_unless_finite;
+// Read as signed integers, positive floats sort by size; as unsigned ones, negative
+// floats sort by magnitude above those. Either way infinity and NaN come out on top.
+struct extremes {
+  vu32 positive;
+  vu32 negative;
 };
 
-TP_INLINE void include(struct lane_ranges* ranges, vf32 a, vf32 b) {
-  ranges->lowest = v_min(ranges->lowest, v_min(a, b));
-  ranges->highest = v_max(ranges->highest, v_max(a, b));
-  ranges->nan_unless_finite |= (vu32)v_fma(a, v_splat(0), b * 0.0F);
+TP_INLINE void include(size_t bits, struct extremes* extremes, vu32 a, vu32 b) {
+  extremes->positive =
+      v_max_integer(bits, true, extremes->positive, v_max_integer(bits, true, a, b));
+  extremes->negative =
+      v_max_integer(bits, false, extremes->negative, v_max_integer(bits, false, a, b));
 }
+
+TP_INLINE vu32 larger(vu32 a, vu32 b) { return v_max_integer(32, false, a, b); }
 
 TP_INLINE void widen_range_as(enum tp_type type, struct tp_range* range, const char* row,
                               size_t count) {
-  struct lane_ranges ranges = {v_splat(range->lowest), v_splat(range->highest), {0}};
+  const size_t bits = tp_type_bits(type), bytes = count * bits / 8;
+  const vu32 signs = v_splat_u32(bits == 16 ? 0x80008000U : 0x80000000U);
+  struct extremes extremes = {{0}, signs};
   size_t i = 0;
-  for (; i + 2 * (size_t)LANES <= count; i += 2 * (size_t)LANES) {
-    include(&ranges, load(type, row, i, LANES), load(type, row, i + LANES, LANES));
+  for (; i + 2 * (size_t)SIMD_BYTES <= bytes; i += 2 * (size_t)SIMD_BYTES) {
+    include(bits, &extremes, v_load(row + i), v_load(row + i + SIMD_BYTES));
   }
-  for (; i < count; i += LANES) {
-    include(&ranges, load(type, row, i, tp_min(count - i, LANES)), v_splat(0));
+  for (; i < bytes; i += SIMD_BYTES) {
+    const vu32 last = v_load_bytes(row + i, tp_min(bytes - i, SIMD_BYTES));
+    include(bits, &extremes, last, last);
   }
-  range->lowest = v_reduce(V_MIN, ranges.lowest)[0];
-  range->highest = v_reduce(V_MAX, ranges.highest)[0];
-  range->is_finite &= !v_any(ranges.nan_unless_finite << 1);
+  // Both magnitudes are reduced at once: the positive one in even lanes, the negative in odd.
+  const vu32 magnitudes = extremes.negative ^ signs;
+  vu32 v = v_max_integer(bits, false, v_zip_low(extremes.positive, magnitudes),
+                         v_zip_high(extremes.positive, magnitudes));
+  v = bits == 16 ? larger(v << 16, v & 0xFFFF0000U) : v;
+  v = LANES > 8 ? larger(v, __builtin_shufflevector(v, v, EACH_LANE(LANE_ACROSS, 8))) : v;
+  v = LANES > 4 ? larger(v, __builtin_shufflevector(v, v, EACH_LANE(LANE_ACROSS, 4))) : v;
+  v = larger(v, __builtin_shufflevector(v, v, EACH_LANE(LANE_ACROSS, 2)));
+  const vf32 found = type == TP_F16 ? v_widen_f16(v_narrow_u16(v >> 16)) : (vf32)v;
+  range->highest = found[0] > range->highest ? found[0] : range->highest;
+  range->lowest = -found[1] < range->lowest ? -found[1] : range->lowest;
+  range->is_finite &= found[0] <= FLT_MAX && found[1] <= FLT_MAX;
 }
 
 static void widen_range(struct tp_range* range, const void* row, enum tp_type type, size_t count) {
   FOR_FLOAT_TYPE(widen_range_as, type, range, row, count);
 }
 
-// Stores round(clamp(row * multiplier, lowest, highest)) + offset. NaN gives an arbitrary integer.
-struct mapping {
-  vf32 multiplier;
-  vf32 lowest;
-  vf32 highest;
-  vu32 offset;
-};
-
-TP_INLINE void map_vector(enum tp_type type, char* to, enum tp_type to_type, const char* row,
-                          size_t index, size_t count, const struct mapping* mapping) {
-  const vf32 scaled = v_clamp(load(type, row, index, count) * mapping->multiplier, mapping->lowest,
-                              mapping->highest);
-  v_store_as(to_type, to + index * tp_type_bytes(to_type), (vu32)v_round(scaled) + mapping->offset,
-             count);
-}
-
+// Stores round(row * multiplier) + offset, saturated to `to_type`. NaN gives an arbitrary integer.
 TP_INLINE void map_row(enum tp_type type, char* to, enum tp_type to_type, const char* row,
-                       size_t count, const struct mapping* mapping) {
+                       size_t count, float multiplier, int32_t offset) {
+  const size_t size = tp_type_bytes(to_type);
   size_t i = 0;
-  for (; i + LANES <= count; i += LANES) {
-    map_vector(type, to, to_type, row, i, LANES, mapping);
+  for (; i + SIMD_BYTES / size <= count; i += SIMD_BYTES / size) {
+    vu32 levels[4];
+    TP_UNROLL
+    for (size_t v = 0; v < 4 / size; v++) {
+      levels[v] =
+          (vu32)v_round(load(type, row, i + v * LANES, LANES) * multiplier) + (uint32_t)offset;
+    }
+    v_store_packed(to_type == TP_I16 ? TP_I16 : TP_I8, to + i * size, levels);
+    if (to_type == TP_U8) {
+      v_store(to + i, v_load(to + i) ^ 0x80808080U);
+    }
   }
-  if (i != count) {
-    map_vector(type, to, to_type, row, i, count - i, mapping);
+  const int32_t highest = to_type == TP_I16 ? INT16_MAX : INT8_MAX;
+  for (; i < count; i += LANES) {
+    const size_t lanes = tp_min(count - i, LANES);
+    const vu32 levels = (vu32)v_round(load(type, row, i, lanes) * multiplier) + (uint32_t)offset;
+    v_store_as(to_type, to + i * size,
+               v_clamp_i32(levels, ~highest, highest) + (to_type == TP_U8 ? 128 : 0), lanes);
   }
 }
 
 static void to_qd8(void* to, enum tp_type to_type, const void* row, enum tp_type type, size_t count,
                    struct xnn_quantization_params params) {
-  const struct mapping mapping = {
-      .multiplier = v_splat(1.0F / params.scale),
-      .lowest = v_splat((float)(INT8_MIN - params.zero_point)),
-      .highest = v_splat((float)(INT8_MAX - params.zero_point)),
-      .offset = v_splat_u32((uint32_t)params.zero_point + (to_type == TP_U8 ? 128 : 0)),
-  };
-  if (to_type == TP_I16) {
-    FOR_FLOAT_TYPE(map_row, type, to, TP_I16, row, count, &mapping);
+  const float multiplier = 1.0F / params.scale;
+  if (to_type == TP_U8) {
+    FOR_FLOAT_TYPE(map_row, type, to, TP_U8, row, count, multiplier, params.zero_point);
   } else {
-    FOR_FLOAT_TYPE(map_row, type, to, TP_I8, row, count, &mapping);
+    FOR_FLOAT_TYPE(map_row, type, to, TP_I8, row, count, multiplier, params.zero_point);
   }
 }
 
@@ -119,10 +129,8 @@ TP_INLINE void to_i16_blocks_as(enum tp_type type, int16_t* to, float* scales, c
         measure_block(type, row + i * tp_type_bytes(type), tp_min(count - i, TP_I16_BLOCK));
   }
   for (size_t i = 0; i < count; i += TP_I16_BLOCK) {
-    const struct mapping mapping = {
-        v_splat(1.0F / scales[i / TP_I16_BLOCK]), v_splat(-INT16_MAX), v_splat(INT16_MAX), {0}};
     map_row(type, (char*)(to + i), TP_I16, row + i * tp_type_bytes(type),
-            tp_min(count - i, TP_I16_BLOCK), &mapping);
+            tp_min(count - i, TP_I16_BLOCK), 1.0F / scales[i / TP_I16_BLOCK], 0);
   }
 }
 

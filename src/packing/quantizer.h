@@ -42,7 +42,7 @@ struct tp_row_quantizer {
 
   void (*widen_range)(struct tp_range* range, const void* row, enum tp_type type, size_t count);
 
-  // Stores the row as TP_I8, as TP_I16, or as TP_U8 with 128 added.
+  // Stores the row as TP_I8, or as TP_U8 with 128 added.
   void (*to_qd8)(void* to, enum tp_type to_type, const void* row, enum tp_type type, size_t count,
                  struct xnn_quantization_params params);
 

@@ -6,7 +6,7 @@
 //   v_dot_i16(sums, w, a)    pairs of int16 (x86 only)
 #pragma once
 
-#include "src/simd/simd.h"
+#include "src/simd/integer.h"
 
 #if defined(__AVX512VNNI__)
 
@@ -36,25 +36,18 @@ TP_INLINE vu32 v_dot_i16(vu32 sums, vu32 w, vu32 a) {
 #define DOT_K 2
 #define DOT_INPUT_TYPE TP_I16
 
-typedef int16_t vi16 __attribute__((vector_size(SIMD_BYTES)));
-
 TP_INLINE vu32 v_dot_weights(const char* p) {
   return v_widen_i8_to_i16(v_load_bytes(p, SIMD_BYTES / 2));
 }
 
 TP_INLINE vu32 v_dot_nibbles(const char* p, bool high) {
-  typedef uint16_t vu16_lanes __attribute__((vector_size(SIMD_BYTES)));
   const vu32 words = v_dot_weights(p);
-  return high ? words & 0xFFF0FFF0U : (vu32)((vi16)((vu16_lanes)words << 12) >> 8);
+  return high ? words & 0xFFF0FFF0U : (vu32)((vi16)((vu16)words << 12) >> 8);
 }
 
-#if defined(__AVX512BW__)
+#ifdef X86_VECTORS
 TP_INLINE vu32 v_dot_i16(vu32 sums, vu32 w, vu32 a) {
-  return v_pinned(sums + (vu32)_mm512_madd_epi16((__m512i)w, (__m512i)a));
-}
-#elif defined(__AVX2__)
-TP_INLINE vu32 v_dot_i16(vu32 sums, vu32 w, vu32 a) {
-  return v_pinned(sums + (vu32)_mm256_madd_epi16((__m256i)w, (__m256i)a));
+  return v_pinned(sums + X86_VECTORS(madd_epi16, w, a));
 }
 #endif
 

@@ -7,7 +7,7 @@
 #define SIMD_HAS_MASKS 0
 
 typedef uint8_t vu8 __attribute__((vector_size(SIMD_BYTES)));
-typedef uint16_t vu16 __attribute__((vector_size(SIMD_BYTES)));
+
 typedef uint64_t vu64 __attribute__((vector_size(SIMD_BYTES)));
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "packed layouts are little-endian");
@@ -48,9 +48,8 @@ TP_INLINE vu32 v_widen_u8(vu32 bytes) {
 TP_INLINE vi32 v_widen_i8(vu32 bytes) { return (vi32)(v_widen_u8(bytes) << 24) >> 24; }
 
 TP_INLINE vu32 v_widen_i8_to_i16(vu32 bytes) {
-  typedef int16_t words __attribute__((vector_size(SIMD_BYTES)));
-  return (vu32)((words)__builtin_shufflevector((vu8)bytes, (vu8)bytes, 0, 0, 1, 1, 2, 2, 3, 3, 4, 4,
-                                               5, 5, 6, 6, 7, 7) >>
+  return (vu32)((vi16)__builtin_shufflevector((vu8)bytes, (vu8)bytes, 0, 0, 1, 1, 2, 2, 3, 3, 4, 4,
+                                              5, 5, 6, 6, 7, 7) >>
                 8);
 }
 

@@ -39,6 +39,8 @@ enum { LANES = SIMD_LANES };
 
 typedef float vf32 __attribute__((vector_size(SIMD_BYTES)));
 typedef double vf64 __attribute__((vector_size(SIMD_BYTES)));
+typedef int16_t vi16 __attribute__((vector_size(SIMD_BYTES)));
+typedef uint16_t vu16 __attribute__((vector_size(SIMD_BYTES)));
 typedef int32_t vi32 __attribute__((vector_size(SIMD_BYTES)));
 typedef uint32_t vu32 __attribute__((vector_size(SIMD_BYTES)));
 
@@ -148,9 +150,6 @@ TP_INLINE void v_store_as(enum tp_type type, void* p, vu32 v, size_t count) {
 
 // NaN in `v` passes through.
 TP_INLINE vf32 v_clamp(vf32 v, vf32 low, vf32 high) { return v_min(high, v_max(low, v)); }
-
-TP_INLINE vi32 v_min_i32(vi32 a, vi32 b) { return (vi32)v_select_bits(a < b, (vu32)a, (vu32)b); }
-TP_INLINE vi32 v_max_i32(vi32 a, vi32 b) { return (vi32)v_select_bits(a > b, (vu32)a, (vu32)b); }
 
 enum v_reduction { V_SUM, V_MIN, V_MAX, V_SUM_U32, V_OR };
 
