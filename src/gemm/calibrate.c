@@ -136,7 +136,7 @@ static void pack(struct rig* rig) {
   const struct tp_rows rows = patch_of(rig, TP_F32);
   tp_kernels.packer->transpose(
       &(struct tp_panel){rig->memory, PATCH_BYTES / PATCH_COLUMNS, sizeof(float), PATCH_ROWS},
-      &rows);
+      &rows, false);
 }
 
 static void do_nothing(const void* context, size_t task) { (void)context, (void)task; }

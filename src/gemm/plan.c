@@ -96,9 +96,10 @@ bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
     const struct tp_product* product = &job->products[p];
     struct tp_product_plan* part = &plan->products[p];
     // Weights that fit in L2 with room to spare are not worth fetching early.
-    const bool streams = job->batch.count * product->layout.k * job->n *
-                             tp_type_bits(product->layout.family->weight_type) / 8 >
-                         tp_cpu.l2_bytes / 4;
+    const size_t all_weights = job->batch.count * product->layout.k * job->n *
+                               tp_type_bits(product->layout.family->weight_type) / 8;
+    const bool streams = all_weights > tp_cpu.l2_bytes / 4;
+    part->has_cold_weights = all_weights > tp_cpu.l3_bytes / 2;
     if (streams && !part->packs_weights && !product->layout.family->is_thin) {
       plan_fetching(product, choice->slices, plan->block_m, part);
     }

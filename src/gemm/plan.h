@@ -25,6 +25,7 @@ struct tp_product_plan {
   bool joins_strips;  // Kernels take all whole strips in one call, which matters when k is small.
   bool stages_input;
   bool packs_weights;
+  bool has_cold_weights;
 };
 
 // A choice, made legal for the job, and what follows from it.

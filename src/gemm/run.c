@@ -184,7 +184,8 @@ static void aim_at_plain_weights(const struct task* task, struct pass* pass, siz
     const struct tp_packed packed = {
         .weights = tp_weight_panels(family, task->scratch + task->plan->weights_offset, pass->k,
                                     strip->columns)};
-    tp_pack_panels(&packed.weights, &b, pass->k, strip->columns, work);
+    tp_pack_panels(&packed.weights, &b, pass->k, strip->columns, pass->plan->has_cold_weights,
+                   work);
     tp_aim_at_panels(strip, &packed.weights, 0, 0);
     if (tp_input_offset(family) != 0) {
       // The sums wrap, so each block can undo its own part of the input's offset.

@@ -9,7 +9,7 @@
 #include "src/registry/registry.h"
 
 // Rows are measured a group at a time, so that their scalar work overlaps while they stay in L1.
-enum { GROUP_VALUES = 4096, TASKS_PER_THREAD = 4 };
+enum { GROUP_VALUES = 1024, TASKS_PER_THREAD = 4 };
 
 struct convert {
   struct xnn_operator base;

@@ -54,7 +54,7 @@ static void arrange(char* to, size_t stride, const struct tp_matrix* from, size_
   if (from->row_stride == 1 && from->column_stride != 0 && rows > 2) {
     tp_kernels.packer->transpose(
         &(struct tp_panel){to, stride, size, columns},
-        &(struct tp_rows){from->data, step.column, columns, rows, from->type});
+        &(struct tp_rows){from->data, step.column, columns, rows, from->type}, false);
   } else {
     copy_elements(size, to, (struct byte_strides){stride, size}, from->data, step, rows, columns);
   }

@@ -30,7 +30,6 @@ TP_INLINE void transpose_square(size_t unit, char* to, size_t to_stride, const c
   TP_UNROLL
   for (size_t i = 0; i < LANES; i++, from += from_stride) {
     words[i] = v_load(from);
-    __builtin_prefetch(from + LANES * from_stride);
   }
   v_transpose(words);
   TP_UNROLL
@@ -57,8 +56,16 @@ TP_INLINE void transpose_square(size_t unit, char* to, size_t to_stride, const c
 }
 
 TP_INLINE void transpose_squares_of(size_t unit, char* to, size_t to_stride, const char* from,
-                                    size_t from_stride, size_t count) {
-  for (size_t i = 0; i < count; i++) {
+                                    size_t from_stride, size_t count, bool prefetches) {
+  // The next LANES columns are fetched in the order of their addresses, if they follow these.
+  const bool is_dense = from_stride == count * SIMD_BYTES;
+  const size_t column_step = is_dense ? SIMD_BYTES : from_stride;
+  const char* next = from + LANES * from_stride;
+  for (size_t i = 0; i < count; i++, next += is_dense ? LANES * SIMD_BYTES : SIMD_BYTES) {
+    TP_NO_UNROLL
+    for (size_t column = 0; prefetches && column < LANES; column++) {
+      __builtin_prefetch(next + column * column_step);
+    }
     transpose_square(unit, to + i * (SIMD_BYTES / unit) * to_stride, to_stride,
                      from + i * SIMD_BYTES, from_stride);
   }
@@ -66,15 +73,15 @@ TP_INLINE void transpose_squares_of(size_t unit, char* to, size_t to_stride, con
 
 // Transposes `count` squares of LANES columns by SIMD_BYTES bytes.
 TP_NOINLINE void transpose_squares(size_t unit, char* to, size_t to_stride, const char* from,
-                                   size_t from_stride, size_t count) {
+                                   size_t from_stride, size_t count, bool prefetches) {
   if (unit == 4) {
-    transpose_squares_of(4, to, to_stride, from, from_stride, count);
+    transpose_squares_of(4, to, to_stride, from, from_stride, count, prefetches);
   } else if (unit == 2) {
-    transpose_squares_of(2, to, to_stride, from, from_stride, count);
+    transpose_squares_of(2, to, to_stride, from, from_stride, count, prefetches);
   } else if (unit == 1) {
-    transpose_squares_of(1, to, to_stride, from, from_stride, count);
+    transpose_squares_of(1, to, to_stride, from, from_stride, count, prefetches);
   } else {
-    transpose_squares_of(8, to, to_stride, from, from_stride, count);
+    transpose_squares_of(8, to, to_stride, from, from_stride, count, prefetches);
   }
 }
 
@@ -86,10 +93,10 @@ static void transpose_edge(size_t unit, char* to, size_t to_stride, size_t lanes
     in[i] = i < columns ? v_load_bytes(from + i * from_stride, bytes) : (vu32){0};
   }
   if (lanes == LANES && bytes == SIMD_BYTES) {
-    transpose_squares(unit, to, to_stride, (const char*)in, SIMD_BYTES, 1);
+    transpose_squares(unit, to, to_stride, (const char*)in, SIMD_BYTES, 1, false);
     return;
   }
-  transpose_squares(unit, (char*)out, LANES * unit, (const char*)in, SIMD_BYTES, 1);
+  transpose_squares(unit, (char*)out, LANES * unit, (const char*)in, SIMD_BYTES, 1, false);
   for (size_t row = 0; row * unit < bytes; row++) {
     for (size_t i = 0; i < lanes * unit; i += SIMD_BYTES) {
       const size_t piece = tp_min(lanes * unit - i, SIMD_BYTES);
@@ -116,7 +123,7 @@ static void deal_units(const struct tp_panel* to, const struct tp_rows* from, si
   }
 }
 
-static void transpose(const struct tp_panel* to, const struct tp_rows* from) {
+static void transpose(const struct tp_panel* to, const struct tp_rows* from, bool prefetches) {
   const size_t unit = to->unit_bytes;
   const size_t bytes = (from->columns * tp_type_bits(from->type) + 7) / 8;
   if (unit > sizeof(double)) {
@@ -130,7 +137,7 @@ static void transpose(const struct tp_panel* to, const struct tp_rows* from) {
     const char* in = from->data + (columns != 0 ? column * from->stride : 0);
     char* out = to->data + column * unit;
     size_t square = columns >= LANES ? bytes / SIMD_BYTES : 0;
-    transpose_squares(unit, out, to->stride, in, from->stride, square);
+    transpose_squares(unit, out, to->stride, in, from->stride, square, prefetches);
     for (; square * SIMD_BYTES < bytes; square++) {
       transpose_edge(unit, out + square * square_stride, to->stride, lanes,
                      in + square * SIMD_BYTES, from->stride, columns,

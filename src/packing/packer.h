@@ -13,8 +13,8 @@ struct tp_panel {
 
 // Each fills the columns and the part of the last unit that `from` lacks with zeros.
 struct tp_packer {
-  // goi: each row of `from` is one column's weights.
-  void (*transpose)(const struct tp_panel* to, const struct tp_rows* from);
+  // goi: each row of `from` is one column's weights. Prefetching pays only if they are in memory.
+  void (*transpose)(const struct tp_panel* to, const struct tp_rows* from, bool prefetches);
 
   // gio: each row of `from` is one k, and a unit takes `bits` of an 8- or 16-bit element from
   // several.

@@ -37,7 +37,7 @@ static struct tp_rows columns_as_rows(enum tp_type type, const struct tp_matrix*
 }
 
 static void pack_goi(const struct tp_panels* panels, const struct tp_matrix* b, size_t k, size_t n,
-                     char* work) {
+                     bool is_cold, char* work) {
   const size_t piece = (size_t)8 * GOI_PIECE_BYTES / tp_type_bits(panels->type);
   for (size_t column = 0; column < n; column += panels->panel_columns) {
     const size_t columns = tp_min(n - column, panels->panel_columns);
@@ -45,7 +45,7 @@ static void pack_goi(const struct tp_panels* panels, const struct tp_matrix* b, 
       const struct tp_panel panel = tp_panel_at(panels, i, column);
       const struct tp_rows rows =
           columns_as_rows(panels->type, b, i, tp_min(k - i, piece), column, columns, work);
-      tp_kernels.packer->transpose(&panel, &rows);
+      tp_kernels.packer->transpose(&panel, &rows, is_cold && rows.data != work);
     }
   }
 }
@@ -101,11 +101,11 @@ static void pad_rows(const struct tp_panels* panels, size_t k) {
 }
 
 void tp_pack_panels(const struct tp_panels* panels, const struct tp_matrix* b, size_t k, size_t n,
-                    char* work) {
+                    bool is_cold, char* work) {
   if (b->column_stride == 1 && b->row_stride != 1 && panels->unit_bytes <= sizeof(double)) {
     pack_gio(panels, b, k, n, work);
   } else {
-    pack_goi(panels, b, k, n, work);
+    pack_goi(panels, b, k, n, is_cold, work);
   }
   pad_rows(panels, k);
 }
@@ -128,12 +128,12 @@ void tp_pack_i16_panels(const struct tp_panels* panels, const struct tp_panels* 
       }
       const struct tp_panel panel = tp_panel_at(panels, i, column);
       tp_kernels.packer->transpose(
-          &panel, &(struct tp_rows){quantized, WORK_STRIDE, columns, rows.columns, TP_I16});
+          &panel, &(struct tp_rows){quantized, WORK_STRIDE, columns, rows.columns, TP_I16}, false);
       const struct tp_panel scale_panel = tp_panel_at(scales, i / TP_I16_BLOCK, column);
       const struct tp_matrix found =
           tp_column_major(TP_F32, block_scales, TP_COUNT(block_scales[0]));
       const struct tp_rows narrowed = columns_as_rows(TP_BF16, &found, 0, blocks, 0, columns, work);
-      tp_kernels.packer->transpose(&scale_panel, &narrowed);
+      tp_kernels.packer->transpose(&scale_panel, &narrowed, false);
     }
   }
 }

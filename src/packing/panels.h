@@ -42,8 +42,9 @@ TP_INLINE struct tp_panel tp_panel_at(const struct tp_panels* panels, size_t k, 
 
 // Converts floats to the panels' type, and copies integers bit for bit. Padding is zero.
 // A TP_U4 matrix has one stride of 1, and the other is even.
+// `is_cold` says that `b` is more likely in memory than in cache.
 void tp_pack_panels(const struct tp_panels* panels, const struct tp_matrix* b, size_t k, size_t n,
-                    char* work);
+                    bool is_cold, char* work);
 
 // Quantizes `b` to int16 panels, with their bf16 scales in panels of their own.
 void tp_pack_i16_panels(const struct tp_panels* panels, const struct tp_panels* scales,

@@ -59,17 +59,22 @@ static void widen_range(struct tp_range* range, const void* row, enum tp_type ty
   FOR_FLOAT_TYPE(widen_range_as, type, range, row, count);
 }
 
-// Stores round(row * multiplier) + offset, saturated to `to_type`. NaN gives an arbitrary integer.
+// Stores round(row * multiplier + offset), saturated to `to_type`. NaN gives an arbitrary integer.
 TP_INLINE void map_row(enum tp_type type, char* to, enum tp_type to_type, const char* row,
                        size_t count, float multiplier, int32_t offset) {
   const size_t size = tp_type_bytes(to_type);
+  const vf32 multipliers = v_splat(multiplier), offsets = v_splat((float)offset);
+  // This pass finds its row in L1, and has time to fetch one whose range is still to be found.
+  const char* next = row + tp_max(count * tp_type_bytes(type), 8192);
   size_t i = 0;
   for (; i + SIMD_BYTES / size <= count; i += SIMD_BYTES / size) {
     vu32 levels[4];
     TP_UNROLL
     for (size_t v = 0; v < 4 / size; v++) {
-      levels[v] =
-          (vu32)v_round(load(type, row, i + v * LANES, LANES) * multiplier) + (uint32_t)offset;
+      levels[v] = (vu32)v_round(v_fma(load(type, row, i + v * LANES, LANES), multipliers, offsets));
+      if (v * LANES * tp_type_bytes(type) % TP_CACHE_LINE == 0 && to_type != TP_I16) {
+        __builtin_prefetch(next + (i + v * LANES) * tp_type_bytes(type));
+      }
     }
     v_store_packed(to_type == TP_I16 ? TP_I16 : TP_I8, to + i * size, levels);
     if (to_type == TP_U8) {
@@ -79,7 +84,7 @@ TP_INLINE void map_row(enum tp_type type, char* to, enum tp_type to_type, const 
   const int32_t highest = to_type == TP_I16 ? INT16_MAX : INT8_MAX;
   for (; i < count; i += LANES) {
     const size_t lanes = tp_min(count - i, LANES);
-    const vu32 levels = (vu32)v_round(load(type, row, i, lanes) * multiplier) + (uint32_t)offset;
+    const vu32 levels = (vu32)v_round(v_fma(load(type, row, i, lanes), multipliers, offsets));
     v_store_as(to_type, to + i * size,
                v_clamp_i32(levels, ~highest, highest) + (to_type == TP_U8 ? 128 : 0), lanes);
   }

@@ -89,10 +89,10 @@ static void pack_values(const struct tp_weights_source* source, const struct tp_
     tp_pack_i16_panels(panels, &packed->block_scales, values, source->k, source->n, work);
     return;
   }
-  tp_pack_panels(panels, values, source->k, source->n, work);
+  tp_pack_panels(panels, values, source->k, source->n, layout->bytes > tp_cpu.l2_bytes, work);
   if (source->block_k != 0) {
     tp_pack_panels(&packed->block_scales, &source->scales, source->k / source->block_k, source->n,
-                   work);
+                   false, work);
   }
   const size_t bytes = panels->columns * panels->column_bytes;
   if (values->type != source->type && panels->type != source->type) {
