@@ -6,7 +6,7 @@ jobs=${JOBS:-$(nproc)}
 architecture=$(uname -m)
 
 # The variants compile many files alike, and ccache lets them share the results.
-export CCACHE_DIR=${CCACHE_DIR:-$root/build/ccache} CCACHE_BASEDIR=$root
+export CCACHE_DIR=${CCACHE_DIR:-$root/build/ccache} CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
 mkdir -p build "$CCACHE_DIR"
 
 core_packages=(cmake ninja-build ccache gcc libc6-dev libcpuinfo-dev libpthreadpool-dev libfp16-dev)
