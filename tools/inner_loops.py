@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Finds the inner loop of every matrix-multiply kernel in the objects of CMake build folders.
 
-Fails if any loop keeps a vector on the stack. For AArch64 objects it also prints the cycles that
-llvm-mca models for each family's main tile, and their share of the multiply-add limit: the cycles
-that the loop's multiplications would take alone.
+Fails if such a loop, or one of softmax's, spills a vector to the stack. For AArch64 objects it also
+prints the cycles that llvm-mca models for each family's main tile, and their share of the
+multiply-add limit: the cycles that the loop's multiplications would take alone.
 """
 
 import argparse
@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ITERATIONS = 100
+
+Code = Sequence[tuple[int, str]]  # Addresses and instructions.
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,14 @@ KERNEL = re.compile(r"(?P<family>\w+)_gemm_(?P<rows>\d+)x(?P<columns>\d+)__(?P<s
 FUNCTION = re.compile(r"^[0-9a-f]+ <(.+)>:$", re.MULTILINE)
 INSTRUCTION = re.compile(r"^ *([0-9a-f]+):\s+(.+?)(?:\s+(?://|# ).*)?$", re.MULTILINE)
 BRANCH = re.compile(
-    r"(?:(?P<always>jmpq?|br?|retq?)|j\w+|b\.\w+|[ct]bn?z)(?: .*0x(?P<target>[0-9a-f]+) <| |$)"
+    r"(?:(?P<always>jmpq?|callq?|bl?r?|retq?)|j\w+|b\.\w+|[ct]bn?z)"
+    r"(?: .*0x(?P<target>[0-9a-f]+) <| |$)"
 )
 MULTIPLY = re.compile(
     r"v?(?:fn?madd|mulp|pmul|pmadd|pdp|dpbf16)|(?:f?ml|f?mul|smul|sdot|smmla).* v"
 )
+FRAME = re.compile(r"movq %rsp, %rbp|(?:mov|add) x29, sp")
+STORE = re.compile(r"^st|\)$")
 VECTOR = re.compile(r"%[xyz]mm\d|\b[vqdsh]\d+\b")
 # The products that an AArch64 instruction adds into each lane of its result, if not one.
 PRODUCTS_PER_LANE = {"sdot": 4, "smmla": 8}
@@ -81,7 +86,18 @@ def run(*command: str, text: str = "") -> str:
     return subprocess.run(command, input=text, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def innermost_loops(code: Sequence[tuple[int, str]]) -> Iterator[list[str]]:
+def parse(listing: str) -> Code:
+    return [(int(at, 16), " ".join(line.split())) for at, line in INSTRUCTION.findall(listing)]
+
+
+def functions_in(folder: Path, objects: str) -> Iterator[tuple[str, Code]]:
+    for path in sorted(folder.glob(f"CMakeFiles/tilepack_*.dir/src/{objects}.o")):
+        listing = run("llvm-objdump-19", "--disassemble", "--no-show-raw-insn", str(path))
+        parts = FUNCTION.split(listing)
+        yield from zip(parts[1::2], map(parse, parts[2::2]), strict=True)
+
+
+def innermost_loops(code: Code) -> Iterator[list[str]]:
     """Yields each straight run of instructions that ends in a conditional branch to its start."""
     block: list[tuple[int, str]] = []
     for address, line in code:
@@ -93,31 +109,34 @@ def innermost_loops(code: Sequence[tuple[int, str]]) -> Iterator[list[str]]:
             block = []
 
 
-def find_loop(name: re.Match[str], listing: str, is_arm: bool) -> Loop:
-    code = [(int(at, 16), " ".join(line.split())) for at, line in INSTRUCTION.findall(listing)]
-    bodies = [body for body in innermost_loops(code) if multiplies_in(body)]
-    if not bodies:
+def spills_in(code: Code, is_softmax: bool) -> list[str]:
+    """The vectors that a function's multiplying loops move to or from the stack."""
+    has_frame = any(FRAME.match(line) for _, line in code)
+    stack = r"\[(?:sp|x29)\b|\(%r[sb]p" if has_frame else r"\[sp\b|\(%rsp"
+    lines = [line for body in innermost_loops(code) if multiplies_in(body) for line in body]
+    # A tile's loop has nothing to store, through any pointer. Softmax's stores its results, and
+    # with 16 registers reads some constants from memory, which may as well be the stack.
+    verdict = all if is_softmax else any
+    return [
+        line
+        for line in lines
+        if VECTOR.search(line) and verdict((re.search(stack, line), STORE.search(line)))
+    ]
+
+
+def find_loop(name: re.Match[str], code: Code) -> Loop:
+    body = max(innermost_loops(code), key=lambda body: len(multiplies_in(body)), default=[])
+    if not multiplies_in(body):
         sys.exit(f"{name[0]} has no loop that multiplies")
-    has_frame = any(
-        line in ("movq %rsp, %rbp", "mov x29, sp") or "x29, sp," in line for _, line in code
-    )
-    stack = re.compile(r"\[(?:sp|x29)\b|\(%r[sb]p" if has_frame else r"\[sp\b|\(%rsp")
-    # An inner loop has nothing to store, so a store through any pointer counts too.
-    store = re.compile(r"st" if is_arm else r".*\)$")
-    lines = [line for body in bodies for line in body]
-    spills = [i for i in lines if VECTOR.search(i) and (stack.search(i) or store.match(i))]
-    body = max(bodies, key=lambda body: len(multiplies_in(body)))
     rows, columns = int(name["rows"]), int(name["columns"])
-    return Loop(name[0], name["family"], rows, columns, name["set"], tuple(body), tuple(spills))
+    spills = tuple(spills_in(code, is_softmax=False))
+    return Loop(name[0], name["family"], rows, columns, name["set"], tuple(body), spills)
 
 
 def loops_in(folder: Path) -> Iterator[Loop]:
-    for path in sorted(folder.glob("CMakeFiles/tilepack_*.dir/src/*-gemm/*.o")):
-        listing = run("llvm-objdump-19", "--disassemble", "--no-show-raw-insn", str(path))
-        head, *functions = FUNCTION.split(listing)
-        for symbol, code in zip(functions[::2], functions[1::2], strict=True):
-            if name := KERNEL.fullmatch(symbol):
-                yield find_loop(name, code, "aarch64" in head.partition("file format")[2])
+    for symbol, code in functions_in(folder, "*-gemm/*"):
+        if name := KERNEL.fullmatch(symbol):
+            yield find_loop(name, code)
 
 
 def neon_loops(loops: Iterable[Loop]) -> list[Loop]:
@@ -182,10 +201,13 @@ def report(folder: Path, pattern: str | None, shows_loops: bool) -> bool:
     loops = [loop for loop in loops_in(folder) if re.search(pattern or "", loop.kernel)]
     if not loops and pattern is None:
         sys.exit(f"{folder} holds no kernels")
-    spilling = [loop for loop in loops if loop.spills]
-    print(f"{folder}: {len(loops)} inner loops, {len(spilling)} with spills")
-    for loop in spilling:
-        print(f"  SPILL in {loop.kernel}: {len(loop.spills)} such as {loop.spills[0]}")
+    passes = list(functions_in(folder, "softmax/passes.*")) if pattern is None else []
+    spills = [(loop.kernel, list(loop.spills)) for loop in loops]
+    spills += [(f"softmax's {name}", spills_in(code, is_softmax=True)) for name, code in passes]
+    spilling = [(name, lines) for name, lines in spills if lines]
+    print(f"{folder}: {len(loops)} kernels, {len(passes)} softmax passes, {len(spilling)} spill")
+    for name, lines in spilling:
+        print(f"  SPILL in {name}: {len(lines)} such as {lines[0]}")
     for loop in loops if shows_loops else ():
         print(f"{loop.kernel}:", *loop.body, sep="\n    ")
     if modelled := neon_loops(loops):

@@ -8,17 +8,17 @@
 // Zero stands where a core lacks the instructions.
 // clang-format off
 #define KERNELS(X) \
-  X(f16_gemm_1x32__neon, 32, 37.3, 16, 8.04) \
-  X(f16_gemm_1x16__neon, 16, 20.8, 8.04, 4.04) \
-  X(f16_gemm_2x16__neon, 32, 21, 10, 5.04) \
+  X(f16_gemm_1x32__neon, 32, 21, 16, 8.04) \
+  X(f16_gemm_1x16__neon, 16, 11, 8.04, 4.04) \
+  X(f16_gemm_2x16__neon, 32, 12.8, 8.53, 4.53) \
   X(f16_gemm_4x16__neon, 64, 24.3, 12.8, 7.04) \
-  X(f16_gemm_1x8__neon, 8, 12.3, 4.04, 2.04) \
-  X(f16_gemm_2x8__neon, 16, 12.3, 5.03, 2.54) \
+  X(f16_gemm_1x8__neon, 8, 7.5, 4.04, 2.04) \
+  X(f16_gemm_2x8__neon, 16, 8.01, 4.53, 2.53) \
   X(f16_gemm_3x8__neon, 24, 13.3, 6.03, 3.04) \
   X(f16_gemm_4x8__neon, 32, 13.5, 6.78, 3.54) \
   X(f16_gemm_6x8__neon, 48, 15.3, 8.53, 4.41) \
   X(f16_gemm_8x8__neon, 64, 12.8, 8.03, 4.03) \
-  X(f16_gemm_1x4__neon, 4, 8.26, 4.03, 2.04) \
+  X(f16_gemm_1x4__neon, 4, 6.25, 4.03, 2.04) \
   X(f16_gemm_4x4__neon, 16, 9.01, 4.04, 2.04) \
   X(f16_gemm_8x4__neon, 32, 11, 5.28, 2.91) \
   X(f32_bf16w_gemm_1x32__neon, 32, 23.5, 8.03, 4.04) \
