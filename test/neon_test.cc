@@ -102,7 +102,7 @@ TEST(Neon, WeightsUnpackedInPiecesGiveTheRightSums) {
   for (const char* variant : {"f32_f16", "bf16_f32", "f32_qc8w", "f32_qc4w", "qd8_f16_qc4w"}) {
     const bool has_int8_input = FindVariant(variant).family == Family::kDynamicInput;
     for (const size_t rows : {size_t{25}, size_t{283}}) {
-      Layer layer(FindVariant(variant), rows > 256 ? 19 : has_int8_input ? 2051 : 515, 7);
+      Layer layer(FindVariant(variant), rows > 256 ? 19 : has_int8_input ? 2051 : 515, 23);
       layer.Randomize(random, true);
       const Batch batch = layer.RandomBatch(rows, random, true);
       ASSERT_OK(layer.RunOnce(batch));
@@ -115,7 +115,7 @@ TEST(Neon, WeightsUnpackedInPiecesGiveTheRightSums) {
 TEST(Neon, BlocksOfAnySizeGiveTheSameBitsInTallAndShortTiles) {
   Random random(2);
   for (const size_t block : {size_t{32}, size_t{96}, size_t{1024}, size_t{1056}}) {
-    Layer layer(FindVariant("qd8_f32_qb4w"), (2100 / block + 1) * block, 7);
+    Layer layer(FindVariant("qd8_f32_qb4w"), (2100 / block + 1) * block, 23);
     layer.block_size = block;
     layer.Randomize(random, false);
     const Batch batch = layer.RandomBatch(25, random, false);

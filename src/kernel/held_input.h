@@ -1,5 +1,5 @@
 // The order of an iteration where multiply_add() picks a lane of the input, as NEON's does.
-// tile.h includes this for a family that sets HOLDS_INPUT.
+// iteration.h includes this for a family that sets HOLDS_INPUT.
 #pragma once
 
 // A lane of f16 can only come from the first 16 registers, which gcc may otherwise give to sums.
