@@ -16,6 +16,12 @@ TP_INLINE vu32 v_max_integer(size_t bits, bool is_signed, vu32 a, vu32 b) {
     return is_signed ? X86_VECTORS(max_epi16, a, b) : X86_VECTORS(max_epu16, a, b);
   }
   return is_signed ? X86_VECTORS(max_epi32, a, b) : X86_VECTORS(max_epu32, a, b);
+#elif defined(TP_SIMD_NEON)
+  if (bits == 16) {
+    return is_signed ? (vu32)vmaxq_s16((int16x8_t)a, (int16x8_t)b)
+                     : (vu32)vmaxq_u16((uint16x8_t)a, (uint16x8_t)b);
+  }
+  return is_signed ? (vu32)vmaxq_s32((int32x4_t)a, (int32x4_t)b) : (vu32)vmaxq_u32(a, b);
 #else
   if (bits == 16) {
     return v_select_bits(is_signed ? (vi32)((vi16)a > (vi16)b) : (vi32)((vu16)a > (vu16)b), a, b);
@@ -43,6 +49,14 @@ TP_INLINE void v_store_packed(enum tp_type type, char* p, const vu32* v) {
   } else {
     const vu32 bytes = X86_VECTORS(packs_epi16, words, X86_VECTORS(packs_epi32, v[2], v[3]));
     v_store(p, __builtin_shufflevector(bytes, bytes, EACH_LANE(LANE_OF_PACKED_I8, 0)));
+  }
+#elif defined(TP_SIMD_NEON)
+  const int16x8_t words = vqmovn_high_s32(vqmovn_s32((int32x4_t)v[0]), (int32x4_t)v[1]);
+  if (type == TP_I16) {
+    v_store(p, (vu32)words);
+  } else {
+    const int16x8_t more = vqmovn_high_s32(vqmovn_s32((int32x4_t)v[2]), (int32x4_t)v[3]);
+    v_store(p, (vu32)vqmovn_high_s16(vqmovn_s16(words), more));
   }
 #else
   const int32_t highest = type == TP_I16 ? INT16_MAX : INT8_MAX;
