@@ -230,10 +230,12 @@ enum xnn_status tp_gemm_check(size_t m, size_t n, const struct tp_step* steps, s
 #define TP_SOFTMAX_CAUSAL 0x1
 // Gives the logarithm of the result.
 #define TP_SOFTMAX_LOG 0x2
-// A row that is all -infinity gives zeros instead of NaN. A NaN in a row still spreads.
+// A row that is all -infinity gives zeros (-infinity with TP_SOFTMAX_LOG) instead of NaN.
+// A NaN in a row still spreads.
 #define TP_SOFTMAX_ZERO_MASKED_ROWS 0x4
 
-// output = softmax(scale * input + mask) along each row. The output may be the input.
+// output = softmax(scale * input + mask) along each row. The output may be the input, with
+// the same stride, but not the mask.
 struct tp_softmax_problem {
   size_t rows;
   size_t channels;
@@ -242,7 +244,7 @@ struct tp_softmax_problem {
   size_t input_stride;
   void* output;
   size_t output_stride;
-  float scale;            // 1 / temperature. 0 stands for 1.
+  float scale;            // 1 / temperature, a normal number. 0 stands for 1.
   struct tp_matrix mask;  // f16, bf16 or f32, or TP_NONE.
   ptrdiff_t causal_offset;
   uint32_t flags;  // TP_SOFTMAX_*, XNN_FLAG_DONT_SPIN_WORKERS

@@ -114,6 +114,7 @@ void tp_use_costs(const struct tp_cost_table* table) {
                      (size_t)family->vector_columns << w);
     }
   }
+  atomic_fetch_add_explicit(&tp_costs.version, 1, memory_order_relaxed);
 }
 
 void tp_load_costs(void) {

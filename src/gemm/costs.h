@@ -48,6 +48,7 @@ struct tp_schedule {
 // For the families in tp_kernels. Width w is vector_columns << w.
 struct tp_costs {
   _Atomic float machine[TP_MACHINE_FIGURES];
+  _Atomic unsigned version;  // Counts the calls of tp_use_costs().
   struct tp_schedule schedules[TP_FAMILY_COUNT][TP_WIDTHS];
   size_t widest[TP_FAMILY_COUNT];  // Columns.
 };

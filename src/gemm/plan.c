@@ -6,7 +6,7 @@
 
 // Two slices fit in any L1. A stream is fetched about as far ahead as memory delivers in its
 // latency.
-enum { SLICE_BYTES = 16 << 10, STREAM_DISTANCE = 4 << 10 };
+enum { SLICE_BYTES = 16 << 10, STREAM_DISTANCE = 3 << 10 };
 
 // Kernels can take rows of plain weights for packed rows, where a unit is one weight.
 static bool can_read_weights_in_place(const struct tp_product* product) {

@@ -27,6 +27,13 @@
 #define V8 128
 #endif
 
+// With 512-bit vectors, one panel already takes all that L2 can deliver.
+#if SIMD_LANES == 16
+#define TWO_PANELS(X)
+#else
+#define TWO_PANELS(X) X(1, V8)
+#endif
+
 // clang-format off
 #if defined(TILES)
 #elif HOLDS_INPUT && defined(TALL_TILES)
@@ -39,7 +46,6 @@
 #elif SIMD_LANES == 16 && defined(EVERY_HEIGHT)
 #define PANEL_VECTORS 4
 #define TILES(X)                                                          \
-  X(1, V8)                                                                \
   X(1, V4) X(2, V4) X(3, V4) X(4, V4) X(5, V4) X(6, V4)                   \
   X(1, V2) X(2, V2) X(3, V2) X(4, V2) X(5, V2) X(6, V2) X(7, V2) X(8, V2) \
   X(1, V1) X(2, V1) X(3, V1) X(4, V1) X(5, V1) X(6, V1) X(7, V1) X(8, V1)
@@ -52,7 +58,7 @@
 #elif SIMD_REGISTERS == 32
 #define PANEL_VECTORS 4
 #define TILES(X)                                              \
-  X(1, V8)                                                    \
+  TWO_PANELS(X)                                               \
   X(1, V4) X(2, V4) X(3, V4) X(4, V4) X(5, V4) X(6, V4)       \
   X(1, V2) X(2, V2) X(4, V2) X(8, V2)                         \
   X(1, V1) X(2, V1) X(4, V1) X(8, V1)

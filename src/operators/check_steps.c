@@ -114,6 +114,15 @@ static bool overlaps_itself(const struct tp_matrix* matrix, size_t rows, size_t 
   return column_stride / divisor < rows && row_stride / divisor < columns;
 }
 
+// Such an operand would be overwritten before all of it is read.
+static bool is_out_of_step(const struct list* list, const struct tp_matrix* operand,
+                           const struct tp_matrix* output) {
+  return operand->type != TP_CONSTANT && operand->data == output->data &&
+         (operand->type != output->type ||
+          (list->m > 1 && operand->row_stride != output->row_stride) ||
+          (list->n > 1 && operand->column_stride != output->column_stride));
+}
+
 static enum xnn_status check_store(const struct list* list, size_t index) {
   const struct tp_matrix* output = &list->steps[index].x;
   if (index + 1 != list->count) {
@@ -135,6 +144,14 @@ static enum xnn_status check_store(const struct list* list, size_t index) {
              : step->k != 0 && (step->x.data == output->data || step->y.data == output->data))) {
       return TP_FAIL(invalid_parameter, "the output is also an operand of the product at step %td",
                      step - list->steps);
+    }
+    const size_t operands = step->kind == TP_PRODUCT ? 0 : tp_step_operands(step->kind);
+    if ((operands > 0 && is_out_of_step(list, &step->x, output)) ||
+        (operands > 1 && is_out_of_step(list, &step->y, output))) {
+      return TP_FAIL(
+          invalid_parameter,
+          "the output is also an operand of step %td, with another type or other strides",
+          step - list->steps);
     }
   }
   return xnn_status_success;

@@ -19,15 +19,22 @@ struct convert {
   struct tp_matrix output;
   float* row_sums;
   struct xnn_quantization_params* params;
-  size_t threads;
-  size_t task_rows;
+  size_t planned_threads;
   size_t group_rows;
 };
 
+// How one run shares out the rows.
+struct split {
+  const struct convert* op;
+  size_t threads;
+  size_t task_rows;
+};
+
 static void run_task(const void* context, size_t task) {
-  const struct convert* op = context;
-  const size_t end = tp_min(op->rows, (task + 1) * op->task_rows);
-  for (size_t first = task * op->task_rows; first < end; first += op->group_rows) {
+  const struct split* split = context;
+  const struct convert* op = split->op;
+  const size_t end = tp_min(op->rows, (task + 1) * split->task_rows);
+  for (size_t first = task * split->task_rows; first < end; first += op->group_rows) {
     const size_t rows = tp_min(op->group_rows, end - first);
     const struct tp_matrix group = tp_submatrix(&op->input, first, 0);
     tp_choose_row_params(&op->params[first], &group, rows, op->channels);
@@ -42,26 +49,37 @@ static void run_task(const void* context, size_t task) {
   }
 }
 
-static void run(const struct xnn_operator* base, pthreadpool_t pool) {
-  const struct convert* op = (const struct convert*)base;
-  tp_run_tasks(run_task, op, op->threads > 1 ? tp_divide_up(op->rows, op->task_rows) : 1,
-               op->threads, pool, base->flags);
-}
-
 // Nanoseconds on one thread.
 static float serial_time(const struct convert* op) {
   return (float)op->rows *
-         (8 + 8 * (float)op->channels / TP_READ(tp_costs.machine[tp_convert_rate]));
+         (10 + 6 * (float)op->channels / TP_READ(tp_costs.machine[tp_convert_rate]));
+}
+
+// A thread must have enough to do to repay waking it, and moving the rows between cores.
+static struct split split_rows(const struct convert* op, size_t pool_threads) {
+  const size_t available = tp_min(pool_threads, op->rows);
+  const float repaid =
+      available > 1 ? serial_time(op) / (4 * TP_READ(tp_costs.machine[tp_wake_time])) : 1;
+  const size_t threads = tp_max(repaid < (float)available ? (size_t)repaid : available, 1);
+  return (struct split){
+      op, threads, threads > 1 ? tp_divide_up(op->rows, threads * TASKS_PER_THREAD) : op->rows};
+}
+
+static void run(const struct xnn_operator* base, pthreadpool_t pool) {
+  const struct split split = split_rows((const struct convert*)base, tp_pool_threads(pool));
+  const size_t tasks = split.threads > 1 ? tp_divide_up(split.op->rows, split.task_rows) : 1;
+  tp_run_tasks(run_task, &split, tasks, split.threads, pool, base->flags);
 }
 
 static void describe(const struct xnn_operator* base, struct tp_plan_info* info) {
   const struct convert* op = (const struct convert*)base;
+  const struct split split = split_rows(op, op->planned_threads);
   *info = (struct tp_plan_info){tp_kernels.quantizer->name,
-                                op->task_rows,
+                                split.task_rows,
                                 op->channels,
                                 0,
-                                op->threads,
-                                1e-9 * (double)serial_time(op) / (double)op->threads};
+                                split.threads,
+                                1e-9 * (double)serial_time(op) / (double)split.threads};
 }
 
 static const struct tp_operator_class f16 = {"convert_nc_f16_qd8", run, describe, NULL, NULL};
@@ -80,11 +98,7 @@ static enum xnn_status reshape(const struct tp_operator_class* kind, xnn_operato
   TP_TRY(tp_check_channels(channels, output_stride, "output"));
   TP_TRY(tp_check_extent(&op->input, rows, channels, "input"));
   TP_TRY(tp_check_extent(&op->output, rows, channels, "output"));
-  // A thread must have enough to do to repay waking it, and moving the rows between cores.
-  const float repaid = serial_time(op) / (4 * TP_READ(tp_costs.machine[tp_wake_time]));
-  const size_t available = tp_min(tp_pool_threads(pool), rows);
-  op->threads = tp_max(repaid < (float)available ? (size_t)repaid : available, 1);
-  op->task_rows = op->threads > 1 ? tp_divide_up(rows, op->threads * TASKS_PER_THREAD) : rows;
+  op->planned_threads = tp_pool_threads(pool);
   op->group_rows = tp_divide_up(GROUP_VALUES, channels);
   base->state = tp_state_reshaped;
   return xnn_status_success;

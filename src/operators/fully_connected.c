@@ -72,6 +72,10 @@ enum xnn_status tp_reshape_fully_connected(const struct tp_fully_connected_varia
                                            xnn_operator_t op, size_t batch_size,
                                            pthreadpool_t pool) {
   TP_TRY(tp_operator_begin_reshape(op, &variant->kind));
+  if (tp_as_product(op)->job.m == batch_size && tp_has_current_plan(tp_as_product(op), pool)) {
+    op->state = tp_state_reshaped;
+    return xnn_status_success;
+  }
   tp_as_product(op)->job.m = batch_size;
   return tp_plan_product_operator(tp_as_product(op), pool);
 }

@@ -6,12 +6,20 @@
 #include "src/base/error.h"
 #include "src/base/memory.h"
 #include "src/base/parallel.h"
+#include "src/gemm/costs.h"
 #include "src/gemm/run.h"
 #include "src/operators/check_weights.h"
 
 void tp_run_product_operator(const struct xnn_operator* op, pthreadpool_t pool) {
   const struct tp_product_operator* product = (const struct tp_product_operator*)op;
-  tp_run_job(&product->job, &product->plan, pool, op->flags);
+  const size_t threads = tp_pool_threads(pool);
+  if (threads == product->planned_threads) {
+    tp_run_job(&product->job, &product->plan, pool, op->flags);
+  } else {
+    struct tp_plan plan;
+    tp_plan(&product->job, threads, &plan);
+    tp_run_job(&product->job, &plan, pool, op->flags);
+  }
 }
 
 void tp_describe_product_operator(const struct xnn_operator* op, struct tp_plan_info* info) {
@@ -63,15 +71,23 @@ enum xnn_status tp_create_product_operator(const struct tp_operator_class* kind,
 enum xnn_status tp_plan_product_operator(struct tp_product_operator* op, pthreadpool_t pool) {
   const struct tp_job* job = &op->job;
   const struct tp_product* product = &job->products[0];
-  const size_t rows = job->batch.count == 1 ? job->m : tp_size_product(job->batch.count, job->m);
+  const size_t rows = job->batch.count <= 1 ? job->m : tp_size_product(job->batch.count, job->m);
+  op->planned_threads = 0;
   TP_TRY(tp_check_extent(&product->a, rows, product->layout.k, "input"));
   TP_TRY(tp_check_extent(&job->c, rows, job->n, "output"));
   if (!product->is_packed) {
     TP_TRY(tp_check_extent(&product->b, product->layout.k, job->n, "kernel"));
   }
-  tp_plan(job, tp_pool_threads(pool), &op->plan);
+  op->planned_threads = tp_pool_threads(pool);
+  op->planned_costs = TP_READ(tp_costs.version);
+  tp_plan(job, op->planned_threads, &op->plan);
   op->base.state = tp_state_reshaped;
   return xnn_status_success;
+}
+
+bool tp_has_current_plan(const struct tp_product_operator* op, pthreadpool_t pool) {
+  return op->planned_threads == tp_pool_threads(pool) &&
+         op->planned_costs == TP_READ(tp_costs.version);
 }
 
 enum xnn_status tp_bind_product_operator(struct tp_product_operator* op, const void* input,

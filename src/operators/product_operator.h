@@ -19,6 +19,8 @@ struct tp_product_operator {
   struct xnn_operator base;
   struct tp_job job;
   struct tp_plan plan;
+  size_t planned_threads;  // Of the pool that the plan is for, or 0 without a plan.
+  unsigned planned_costs;
   struct tp_weights weights;  // Unused if they arrive at setup.
   size_t groups;              // Of constant weights.
 };
@@ -50,6 +52,9 @@ enum xnn_status tp_create_product_operator(const struct tp_operator_class* kind,
 
 // The end of a reshape: checks the job's sizes, and plans it.
 enum xnn_status tp_plan_product_operator(struct tp_product_operator* op, pthreadpool_t pool);
+
+// Whether planning the same job again would give the same plan.
+bool tp_has_current_plan(const struct tp_product_operator* op, pthreadpool_t pool);
 
 // The end of a setup. `weights` is ignored if they are packed.
 enum xnn_status tp_bind_product_operator(struct tp_product_operator* op, const void* input,
