@@ -43,11 +43,13 @@ extern const struct tp_softmax_kernels TP_FOR_ISA(tp_softmax_kernels);
 
 const struct tp_kernel_set TP_FOR_ISA(tp_kernels) = {
 #ifdef TP_GROUP_core
-    .packer = &TP_FOR_ISA(tp_packer),
     .converter = &TP_FOR_ISA(tp_converter),
+    .softmax = &TP_FOR_ISA(tp_softmax_kernels),
+#endif
+#ifdef TP_GROUP_extra
+    .packer = &TP_FOR_ISA(tp_packer),
     .quantizer = &TP_FOR_ISA(tp_quantizer),
     .epilogue = &TP_FOR_ISA(tp_epilogue),
-    .softmax = &TP_FOR_ISA(tp_softmax_kernels),
 #endif
     .isa = TP_FOR_ISA(tp_isa),
     FAMILIES(LIST_FAMILY)};

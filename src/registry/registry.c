@@ -44,6 +44,8 @@ const struct tp_kernel_set* const tp_built_kernels[TP_ISA_COUNT] = {
 
 struct tp_kernel_set tp_kernels;
 
+#define TAKE(member) best.member = set->member != NULL ? set->member : best.member
+
 struct tp_kernel_set tp_best_kernels(enum tp_isa max_isa) {
   struct tp_kernel_set best = tp_kernels_portable;
   for (int isa = tp_isa_portable; isa <= (int)max_isa; isa++) {
@@ -53,17 +55,13 @@ struct tp_kernel_set tp_best_kernels(enum tp_isa max_isa) {
     }
     best.isa = set->isa;
     for (int id = 0; id < TP_FAMILY_COUNT; id++) {
-      if (set->families[id] != NULL) {
-        best.families[id] = set->families[id];
-      }
+      TAKE(families[id]);
     }
-    if (set->packer != NULL) {  // The core group is built whole.
-      best.packer = set->packer;
-      best.converter = set->converter;
-      best.quantizer = set->quantizer;
-      best.epilogue = set->epilogue;
-      best.softmax = set->softmax;
-    }
+    TAKE(packer);
+    TAKE(converter);
+    TAKE(quantizer);
+    TAKE(epilogue);
+    TAKE(softmax);
   }
   return best;
 }

@@ -59,9 +59,10 @@ static void widen_range(struct tp_range* range, const void* row, enum tp_type ty
   FOR_FLOAT_TYPE(widen_range_as, type, range, row, count);
 }
 
-// Stores round(row * multiplier + offset), saturated to `to_type`. NaN gives an arbitrary integer.
+// Stores round(row * multiplier + offset), saturated to TP_I8 or TP_I16, with the `flip` bits
+// flipped. NaN gives an arbitrary integer.
 TP_INLINE void map_row(enum tp_type type, char* to, enum tp_type to_type, const char* row,
-                       size_t count, float multiplier, int32_t offset) {
+                       size_t count, float multiplier, int32_t offset, uint32_t flip) {
   const size_t size = tp_type_bytes(to_type);
   const vf32 multipliers = v_splat(multiplier), offsets = v_splat((float)offset);
   // This pass finds its row in L1, and has time to fetch one whose range is still to be found.
@@ -76,28 +77,22 @@ TP_INLINE void map_row(enum tp_type type, char* to, enum tp_type to_type, const 
         __builtin_prefetch(next + (i + v * LANES) * tp_type_bytes(type));
       }
     }
-    v_store_packed(to_type == TP_I16 ? TP_I16 : TP_I8, to + i * size, levels);
-    if (to_type == TP_U8) {
-      v_store(to + i, v_load(to + i) ^ 0x80808080U);
-    }
+    vu32 packed;
+    v_store_packed(to_type, (char*)&packed, levels);
+    v_store(to + i * size, packed ^ flip);
   }
   const int32_t highest = to_type == TP_I16 ? INT16_MAX : INT8_MAX;
   for (; i < count; i += LANES) {
     const size_t lanes = tp_min(count - i, LANES);
     const vu32 levels = (vu32)v_round(v_fma(load(type, row, i, lanes), multipliers, offsets));
-    v_store_as(to_type, to + i * size,
-               v_clamp_i32(levels, ~highest, highest) + (to_type == TP_U8 ? 128 : 0), lanes);
+    v_store_as(to_type, to + i * size, v_clamp_i32(levels, ~highest, highest) ^ flip, lanes);
   }
 }
 
 static void to_qd8(void* to, enum tp_type to_type, const void* row, enum tp_type type, size_t count,
                    struct xnn_quantization_params params) {
-  const float multiplier = 1.0F / params.scale;
-  if (to_type == TP_U8) {
-    FOR_FLOAT_TYPE(map_row, type, to, TP_U8, row, count, multiplier, params.zero_point);
-  } else {
-    FOR_FLOAT_TYPE(map_row, type, to, TP_I8, row, count, multiplier, params.zero_point);
-  }
+  FOR_FLOAT_TYPE(map_row, type, to, TP_I8, row, count, 1.0F / params.scale, params.zero_point,
+                 to_type == TP_U8 ? 0x80808080U : 0);
 }
 
 // The least scale that brings a block's 2-norm to 46300 and its largest value to
@@ -135,7 +130,7 @@ TP_INLINE void to_i16_blocks_as(enum tp_type type, int16_t* to, float* scales, c
   }
   for (size_t i = 0; i < count; i += TP_I16_BLOCK) {
     map_row(type, (char*)(to + i), TP_I16, row + i * tp_type_bytes(type),
-            tp_min(count - i, TP_I16_BLOCK), 1.0F / scales[i / TP_I16_BLOCK], 0);
+            tp_min(count - i, TP_I16_BLOCK), 1.0F / scales[i / TP_I16_BLOCK], 0, 0);
   }
 }
 
