@@ -80,6 +80,24 @@ TEST(DynamicFullyConnected, MatchesTheReference) {
   }
 }
 
+// Reshape plans before it can know whether there will be a bias.
+TEST(DynamicFullyConnected, TakesABiasForLongRowsThatAreReadInPlace) {
+  Random random(5);
+  for (const char* name : {"f16", "f32"}) {
+    for (const size_t n : {1024, 1111}) {
+      Layer layer(FindVariant(name), 6, n, XNN_FLAG_TRANSPOSE_WEIGHTS);
+      layer.Randomize(random, true);
+      const Batch batch = layer.RandomBatch(n % 2 + 1, random, true);
+      Owned<xnn_operator> op;
+      ASSERT_OK(CreateDynamic(layer, op.out()));
+      ASSERT_OK(ReshapeDynamic(layer, op.get(), batch.m));
+      ASSERT_OK(SetupDynamic(layer, op.get(), batch));
+      ASSERT_OK(xnn_run_operator(op.get(), nullptr));
+      EXPECT_EQ(layer.Mismatch(batch, true), "");
+    }
+  }
+}
+
 TEST(DynamicFullyConnected, FollowsTheLifeCycleAndRefusesBadArguments) {
   for (const char* name : {"f16", "f32"}) {
     const Layer good(FindVariant(name), 9, 7);
@@ -288,6 +306,9 @@ TEST(BatchMatrixMultiply, FollowsTheLifeCycleAndRefusesBadArguments) {
     ASSERT_OK(bad.Reshape(op.get()));  // An empty batch does nothing.
     ASSERT_OK(bad.Setup(op.get()));
     ASSERT_OK(xnn_run_operator(op.get(), nullptr));
+    bad.m = SIZE_MAX;
+    ExpectInvalid(bad.Reshape(op.get()));
+    bad.m = good.m;
 
     if (!good.constant) {
       ExpectInvalid(with(&BatchProduct::b, Array()), {"input_b", "NULL"});

@@ -400,6 +400,14 @@ TEST_F(GemmRefusal, AProductInPlace) {
   Expect(-1, {tp_product(In(TP_F32), Out(TP_F32), 4), tp_store(Out(TP_F32))});
 }
 
+TEST_F(GemmRefusal, TheOutputAsAnOperandInAnotherLayout) {
+  const void* data = Out(TP_F32).data;
+  for (const tp_matrix& operand :
+       {tp_column_major(TP_F32, data, 4), tp_per_column(TP_F32, data), Out(TP_F16)}) {
+    Expect(-1, {Product(TP_F32), tp_apply(TP_ADD, operand), tp_store(Out(TP_F32))});
+  }
+}
+
 TEST_F(GemmRefusal, WeightsPackedForAnotherProduct) {
   Owned<tp_weights> weights;
   ASSERT_OK(tp_pack_weights(4, 3, In(TP_F32), TP_F32, 0, weights.out()));
