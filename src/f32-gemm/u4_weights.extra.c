@@ -14,13 +14,7 @@
 
 TP_INLINE vu32 load_weights(const char* w, size_t part, const struct tp_strip* strip) {
   const vu32 bytes = v_load_as(TP_U8, w, LANES);
-#if SIMD_LANES == 16
-  // A shuffle looks at only the low four bits of each index.
-  const vf32 values = v_to_float(v_lane_indices()) - strip->w_zero_point;
-  return (vu32)v_look_up(values, part == 0 ? bytes : bytes >> 4);
-#else
   return (vu32)(v_to_float((vi32)(part == 0 ? bytes & 15U : bytes >> 4)) - strip->w_zero_point);
-#endif
 }
 
 #include "src/kernel/family.h"

@@ -52,10 +52,6 @@ TP_INLINE vu32 v_narrow_f16(vf32 v) {
   return (vu32)_mm512_castsi256_si512(_mm512_maskz_cvtps_ph(0xFFFF, v, _MM_FROUND_TO_NEAREST_INT));
 }
 
-TP_INLINE vf32 v_look_up(vf32 table, vu32 indices) {
-  return _mm512_permutexvar_ps((__m512i)indices, table);
-}
-
 TP_INLINE vf32 v_fma(vf32 a, vf32 b, vf32 c) { return _mm512_fmadd_ps(a, b, c); }
 TP_INLINE vf64 v_fma_f64(vf64 a, vf64 b, vf64 c) { return _mm512_fmadd_pd(a, b, c); }
 TP_INLINE vf32 v_min(vf32 a, vf32 b) { return _mm512_min_ps(a, b); }
