@@ -46,7 +46,7 @@ endif()
 if(TILEPACK_BUILD_BENCHMARKS)
   add_subdirectory(bench)
 endif()
-if(TILEPACK_BUILD_FUZZERS AND EXISTS ${PROJECT_SOURCE_DIR}/fuzz/CMakeLists.txt)
+if(TILEPACK_BUILD_FUZZERS)
   add_subdirectory(fuzz)
 endif()
 

@@ -44,11 +44,15 @@ check_exports() {
 }
 
 check_shared_library() {
-  local library=build/shared/libtilepack.so bytes
+  local library=build/shared/libtilepack.so
   check_exports "$library" include/{xnnpack,tilepack}.h
   check_exports build/shared/libtilepack-queue.so include/tilepack_queue.h
   [[ $(readelf -d "$library") =~ soname:\ \[libtilepack\.so\.[0-9] ]] || die "no versioned soname"
-  strip -o "$scratch/stripped.so" "$library"
+}
+
+check_size() {
+  local bytes
+  strip -o "$scratch/stripped.so" build/shared/libtilepack.so
   bytes=$(stat -c %s "$scratch/stripped.so")
   echo "the stripped library takes $bytes bytes"
   ((bytes < max_library_bytes)) || die "that is over the limit of $max_library_bytes"
@@ -111,4 +115,5 @@ test_install() {
   cmake_client FetchContent -DTILEPACK_URL="file://$scratch/tilepack"
   check_prefixed_build
   bazel_client
+  check_size
 }

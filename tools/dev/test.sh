@@ -87,7 +87,8 @@ fuzz() {
 loops() {
   local variant variants=(native clang) folders=()
   [[ $architecture == aarch64 ]] || variants+=(arm arm-clang)
-  need python3
+  need python3 llvm-19
+  python3 -B tools/inner_loops_test.py
   for variant in "${variants[@]}"; do
     build "$variant" tilepack
     folders+=("build/$variant")
