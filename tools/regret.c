@@ -134,7 +134,8 @@ static void print_trial(const struct tp_job* job, const struct trial* trial) {
   printf(" | %4zux%4zux%4zu/%-3zu %s%s %zut %9.3f us, predicted %9.3f", trial->plan.block_m,
          trial->plan.block_n, part->block_k, part->strip_columns,
          part->slice_k != 0 ? "sliced " : "", part->stages_input ? "staged" : "",
-         trial->plan.threads, trial->seconds * 1e6, (double)tp_estimate(job, &trial->plan) * 1e-3);
+         trial->plan.threads, trial->seconds * 1e6,
+         (double)tp_estimate(job, &trial->plan, false) * 1e-3);
 }
 
 // The fastest of many noisy timings is too fast, so the leaders are timed afresh beside the
@@ -160,7 +161,7 @@ static void judge(xnn_operator_t op, pthreadpool_t pool, double* regret, double*
   const struct trial chosen = trials[0];
   qsort(trials, finalists, sizeof(*trials), compare_trials);
   *regret = chosen.seconds / trials[0].seconds - 1;
-  *error = fabs(1e-9 * (double)tp_estimate(job, &chosen.plan) / chosen.seconds - 1);
+  *error = fabs(1e-9 * (double)tp_estimate(job, &chosen.plan, false) / chosen.seconds - 1);
   printf("regret %5.1f%%", 100 * *regret);
   print_trial(job, &chosen);
   print_trial(job, &trials[0]);

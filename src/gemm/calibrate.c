@@ -1,5 +1,6 @@
 #include "src/gemm/calibrate.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -159,7 +160,8 @@ static float wake_time(struct rig* rig) {
       wake(rig);
       quick = nanoseconds() - start < 2e4 ? quick + 1 : 0;
       if (quick == 16) {
-        time = time_of(wake, 2, wake, rig);
+        // Two threads may be neighbours now, but the scheduler can move them apart.
+        time = fmaxf(time_of(wake, 2, wake, rig), 1000);
         break;
       }
     }

@@ -90,7 +90,8 @@ struct times {
   float fetching;
 };
 
-static struct times product_times(const struct tp_job* job, const struct tp_plan* plan, size_t p) {
+static struct times product_times(const struct tp_job* job, const struct tp_plan* plan, size_t p,
+                                  bool is_cold) {
   const struct tp_product* product = &job->products[p];
   const struct tp_product_plan* part = &plan->products[p];
   const struct tp_family* family = product->layout.family;
@@ -111,7 +112,7 @@ static struct times product_times(const struct tp_job* job, const struct tp_plan
   const float calls =
       part->slice_k != 0 ? k_blocks * (float)tp_divide_up(part->block_k, part->slice_k) : k_blocks;
   float computing = kernel_time(job, plan, family, part->strip_columns,
-                                (struct kernel_work){k * used, calls * used}) +
+                                (struct kernel_work){k * used, calls * (0.3F + 0.7F * used)}) +
                     block_time * m_blocks * n_blocks * k_blocks;
   computing += part->joins_strips ? -kernel_call_time * m_blocks * (n / strip_columns - n_blocks)
                                   : strip_time * m_blocks * k_blocks * n / strip_columns;
@@ -164,10 +165,17 @@ static struct times product_times(const struct tp_job* job, const struct tp_plan
     fetching += (tiles - 1) * w_bytes * refetch_time(spread) +
                 w_bytes * refetch_time(w_bytes) * miss_rate(spread, 256 << 10);
   }
+  if (is_cold && product->is_packed && w_bytes > (float)tp_cpu.l2_bytes) {
+    // Only the first block of rows can hide the wait for memory.
+    const float jumps = part->prefetch_distance != 0 ? k_blocks * n / strip_columns : 0;
+    const float waiting =
+        (w_bytes + jumps * stream_start_bytes) / TP_READ(tp_costs.machine[tp_memory_rate]);
+    computing += larger(waiting - computing / m_blocks, 0);
+  }
   return (struct times){computing, fetching};
 }
 
-float tp_estimate(const struct tp_job* job, const struct tp_plan* plan) {
+float tp_estimate(const struct tp_job* job, const struct tp_plan* plan, bool is_cold) {
   const size_t tasks = job->batch.count * plan->m_blocks * plan->n_blocks;
   if (tasks == 0) {
     return call_time;
@@ -177,7 +185,7 @@ float tp_estimate(const struct tp_job* job, const struct tp_plan* plan) {
                             TP_READ(tp_costs.machine[tp_convert_rate]),
                         0};
   for (size_t p = 0; p < job->product_count; p++) {
-    const struct times times = product_times(job, plan, p);
+    const struct times times = product_times(job, plan, p, is_cold);
     total.computing += times.computing;
     total.fetching += times.fetching;
   }

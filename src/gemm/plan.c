@@ -156,6 +156,6 @@ void tp_describe_plan(const struct tp_job* job, const struct tp_plan* plan,
       .block_n = plan->block_n,
       .block_k = plan->products[0].block_k,
       .threads = plan->threads,
-      .predicted_seconds = 1e-9 * (double)tp_estimate(job, plan),
+      .predicted_seconds = 1e-9 * (double)tp_estimate(job, plan, false),
   };
 }

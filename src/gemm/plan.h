@@ -51,8 +51,9 @@ struct tp_plan {
 bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
                       struct tp_plan* plan);
 
-// Nanoseconds.
-float tp_estimate(const struct tp_job* job, const struct tp_plan* plan);
+// Nanoseconds, for a job that is repeated, or with `is_cold` for one whose packed weights have left
+// the caches.
+float tp_estimate(const struct tp_job* job, const struct tp_plan* plan, bool is_cold);
 
 // The plan with the lowest estimate that is worth the search. It reads no data pointer.
 void tp_plan(const struct tp_job* job, size_t threads, struct tp_plan* plan);

@@ -1,4 +1,5 @@
 // Finds a good plan: a first guess from the cache size, improved one knob at a time.
+// The layers of a network push each other out of cache, so plans are made for cold weights.
 #include <stdio.h>
 
 #include "src/gemm/costs.h"
@@ -30,8 +31,7 @@ static size_t best_strip_columns(const struct tp_family* family, size_t rows) {
 }
 
 // A tile that reads weights from L2 holds up the prefetches from memory, to about two thirds of
-// their rate. Slices avoid that, for a little more work. The planner cannot know where weights will
-// be, but a network's layers push each other out of cache, so it assumes memory.
+// their rate. Slices avoid that, for a little more work.
 static bool wants_slices(const struct tp_family* family, size_t rows) {
   if (rows > 2 * (size_t)TP_SCHEDULED_ROWS) {
     return false;
@@ -139,7 +139,7 @@ static bool try_choice(const struct tp_job* job, const struct tp_choice* choice,
   if (!tp_complete_plan(job, choice, &tried.plan)) {
     return false;
   }
-  tried.time = tp_estimate(job, &tried.plan);
+  tried.time = tp_estimate(job, &tried.plan, true);
   if (tried.time >= 0.998F * best->time) {
     return false;
   }
@@ -206,7 +206,7 @@ void tp_plan(const struct tp_job* job, size_t threads, struct tp_plan* plan) {
     shrink(&choice, plan);
   }
   if (!is_tiny(job) && plan->m_blocks * plan->n_blocks != 0) {
-    struct candidate best = {choice, *plan, tp_estimate(job, plan)};
+    struct candidate best = {choice, *plan, tp_estimate(job, plan, true)};
     descend(job, &best);
     const struct candidate serial = best;
     for (size_t tried = threads; tried > 1; tried /= 2) {

@@ -28,6 +28,13 @@ TP_INLINE vu32 add_lanes(size_t count, const vu32* sums) {
   return totals;
 }
 
+#define LANE_ROTATED(lane, by) ((lane) / 4 * 4 + ((lane) + (by)) % 4)
+
+TP_INLINE vu32 rotate_fours(vu32 v, size_t by) {
+  v = (by & 1) != 0 ? __builtin_shufflevector(v, v, EACH_LANE(LANE_ROTATED, 1)) : v;
+  return (by & 2) != 0 ? __builtin_shufflevector(v, v, EACH_LANE(LANE_ROTATED, 2)) : v;
+}
+
 // Puts `vectors` columns from `column` on into those lanes of each row's results.
 TP_INLINE void multiply_columns(size_t rows, size_t vectors, tile_t results,
                                 const struct tp_strip* strip, size_t row, size_t column) {
@@ -38,8 +45,16 @@ TP_INLINE void multiply_columns(size_t rows, size_t vectors, tile_t results,
   FOR_TILE(m, v) { sums[m][v] = (vu32){0}; }
   multiply_all(rows, vectors, LOOP_K, sums, &at, strip);
   const vi32 is_reached = v_lane_indices() >= (int32_t)column;
-  FOR_EACH(m, rows) {
-    results[m][0] = v_select_bits(is_reached, add_lanes(vectors, sums[m]), results[m][0]);
+  // Rows of fewer than four columns share the work of adding up.
+  const size_t sharing = tp_min(4 / vectors, rows);
+  FOR_EACH(group, rows / sharing) {
+    vu32 four[4];
+    FOR_EACH(i, sharing * vectors) { four[i] = sums[group * sharing + i / vectors][i % vectors]; }
+    const vu32 totals = add_lanes(sharing * vectors, four);
+    FOR_EACH(i, sharing) {
+      vu32* result = &results[group * sharing + i][0];
+      *result = v_select_bits(is_reached, rotate_fours(totals, i * vectors), *result);
+    }
   }
 }
 

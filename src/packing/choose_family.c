@@ -65,7 +65,7 @@ static const struct tp_family* thin_family(enum tp_type input_type, enum tp_type
   }
   // Thin kernels load twice as much as others, and L2 cannot keep up.
   const bool leaves_l1 = columns * k * tp_type_bytes(thin->weight_type) > L1_BYTES;
-  const size_t steps = tp_divide_up(k, thin->loop_k) * (leaves_l1 ? 3 : 2) / 2;
+  const size_t steps = tp_divide_up(k, thin->loop_k) * (leaves_l1 ? 2 : 1);
   return columns * (steps + THIN_EXTRA_STEPS) + THIN_EXTRA_STEPS < k / usual->part_k * 7 / 8 ? thin
                                                                                              : NULL;
 }
