@@ -16,8 +16,8 @@ static const float flip_cost = 1.03F;
 // What memory could have delivered while a new stream gets going.
 static const float stream_start_bytes = 8192;
 
-// The share of L2 that data can fill before it starts to fall out.
-static const float usable_l2 = 0.6F;
+// The share of a cache that data can fill before it starts to fall out.
+static const float usable_share = 0.6F;
 // The share of the shorter of computing and fetching that the longer does not hide.
 static const float exposed = 0.15F;
 
@@ -26,7 +26,7 @@ static float smaller(float a, float b) { return a < b ? a : b; }
 
 // The share of a working set that is gone from a cache by the time it is used again.
 static float miss_rate(float bytes, size_t cache_bytes) {
-  const float usable = usable_l2 * (float)cache_bytes;
+  const float usable = usable_share * (float)cache_bytes;
   return smaller(larger(bytes - usable, 0) / usable, 1);
 }
 
@@ -105,6 +105,7 @@ static struct times product_times(const struct tp_job* job, const struct tp_plan
   const float input_size = (float)tp_type_bytes(family->input_type);
   const float weight_size = (float)tp_type_bits(family->weight_type) / 8;
   const float sum_size = (float)tp_type_bytes(job->tile_type);
+  const float a_block = block_m * block_k * input_size;
   const float convert_time = 1 / TP_READ(tp_costs.machine[tp_convert_rate]);
 
   const float used =
@@ -123,7 +124,8 @@ static struct times product_times(const struct tp_job* job, const struct tp_plan
     const bool quantizes =
         product->row_terms == tp_quantized_rows || family->scaling == tp_weight_and_input_scales;
     // A block that leaves L1 as it is written takes longer.
-    const float slowdown = 1 + 0.5F * miss_rate(block_m * block_k * input_size, 256 << 10);
+    const float slowdown =
+        1 + 0.3F * miss_rate(a_block, 64 << 10) + 0.7F * miss_rate(a_block, tp_cpu.l2_bytes / 2);
     computing +=
         n_blocks * m *
         (k * (quantizes ? 12 : input_size) * convert_time * slowdown + k_blocks * staged_row_time);
@@ -141,9 +143,10 @@ static struct times product_times(const struct tp_job* job, const struct tp_plan
   const float a_bytes = m * k * a_size;
   const float w_bytes = k * n * weight_size;
   const float c_bytes = m * n * (float)tp_type_bytes(job->c.type);
-  const float a_block = block_m * block_k * input_size;
-  const float w_strip = block_k * strip_columns * weight_size;
-  const float tiles = larger(m / 6, 1);
+
+  const float w_strip =
+      (part->slice_k != 0 ? (float)part->slice_k : block_k) * strip_columns * weight_size;
+  const float tiles = larger(m / (float)tp_main_rows(family, family->panel_columns), 1);
   float fetching = (a_bytes + w_bytes + c_bytes) *
                    refetch_time((float)job->batch.count * (a_bytes + w_bytes + c_bytes));
   fetching += (n_blocks - 1) * a_bytes * refetch_time(a_bytes + k * block_n * weight_size);
@@ -156,9 +159,7 @@ static struct times product_times(const struct tp_job* job, const struct tp_plan
       (n / strip_columns - n_blocks) * m * k * input_size * refetch_time(a_block + 2 * w_strip);
   // Each jump within the weights restarts the processor's prefetcher.
   fetching += m_blocks * k_blocks * n / strip_columns * stream_start_bytes * refetch_time(w_bytes);
-  if (part->slice_k == 0) {
-    fetching += larger(tiles - m_blocks, 0) * w_bytes * refetch_time(1.5F * w_strip);
-  }
+  fetching += larger(tiles - m_blocks, 0) * w_bytes * refetch_time(1.5F * w_strip);
   if (!product->is_packed && !part->packs_weights) {
     // Rows of plain weights lie far apart: they share cache sets, and no prefetcher follows them.
     const float spread = block_k * smaller((float)product->b.row_stride * weight_size, 4096);

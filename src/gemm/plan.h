@@ -56,7 +56,7 @@ bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
 float tp_estimate(const struct tp_job* job, const struct tp_plan* plan, bool is_cold);
 
 // The plan with the lowest estimate that is worth the search. It reads no data pointer.
-void tp_plan(const struct tp_job* job, size_t threads, struct tp_plan* plan);
+void tp_find_plan(const struct tp_job* job, size_t threads, struct tp_plan* plan);
 
 void tp_describe_plan(const struct tp_job* job, const struct tp_plan* plan,
                       struct tp_plan_info* info);

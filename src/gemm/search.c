@@ -32,15 +32,17 @@ static size_t best_strip_columns(const struct tp_family* family, size_t rows) {
 
 // A tile that reads weights from L2 holds up the prefetches from memory, to about two thirds of
 // their rate. Slices avoid that, for a little more work.
-static bool wants_slices(const struct tp_family* family, size_t rows) {
-  if (rows > 2 * (size_t)TP_SCHEDULED_ROWS) {
+static bool wants_slices(const struct tp_layout* layout, size_t rows) {
+  const struct tp_family* family = layout->family;
+  if (rows > 2 * (size_t)TP_SCHEDULED_ROWS ||
+      layout->k * layout->n / 8 * tp_type_bits(family->weight_type) <= tp_cpu.l2_bytes) {
     return false;
   }
   const float bytes_per_k = (float)(family->panel_columns * tp_type_bits(family->weight_type)) / 8;
   const float time_per_k =
       TP_READ(tp_schedule_for(family, family->panel_columns)->slope[TP_SCHEDULED_ROWS]) *
       (float)rows / (float)TP_SCHEDULED_ROWS;
-  return bytes_per_k / time_per_k > 0.85F * TP_READ(tp_costs.machine[tp_memory_rate]);
+  return bytes_per_k / time_per_k > 0.6F * TP_READ(tp_costs.machine[tp_memory_rate]);
 }
 
 static struct tp_choice first_guess(const struct tp_job* job) {
@@ -53,14 +55,15 @@ static struct tp_choice first_guess(const struct tp_job* job) {
       .block_k = k,
       .strip_columns = best_strip_columns(family, job->m),
       .threads = 1,
-      .slices = wants_slices(family, job->m),
+      .slices = wants_slices(&product->layout, job->m),
       .packs_weights = job->m > TP_SCHEDULED_ROWS,
-
   };
 
   const size_t input_size = tp_type_bytes(family->input_type);
   const size_t strip_bytes_per_k = family->panel_columns * tp_type_bits(family->weight_type) / 8;
-  if ((!choice.slices || !product->is_packed) && k > tp_cpu.l2_bytes / 4 / strip_bytes_per_k) {
+  if (((!choice.slices && job->m > tp_main_rows(family, family->panel_columns)) ||
+       !product->is_packed) &&
+      k > tp_cpu.l2_bytes / 4 / strip_bytes_per_k) {
     choice.block_k = k = tp_cpu.l2_bytes / 8 / strip_bytes_per_k;
     choice.block_n = tp_cpu.l2_bytes / 1024;
   }
@@ -70,7 +73,7 @@ static struct tp_choice first_guess(const struct tp_job* job) {
   return choice;
 }
 
-// Halves whichever size is the largest against its least useful value.
+// Halves one size, so that the plan needs less scratch.
 static void shrink(struct tp_choice* choice, const struct tp_plan* plan) {
   if (choice->block_k > 8192) {
     choice->block_k /= 2;
@@ -200,7 +203,7 @@ static void print_plan(const struct tp_job* job, const struct tp_plan* plan) {
       info.block_n, info.block_k, info.threads, info.predicted_seconds * 1e6);
 }
 
-void tp_plan(const struct tp_job* job, size_t threads, struct tp_plan* plan) {
+void tp_find_plan(const struct tp_job* job, size_t threads, struct tp_plan* plan) {
   struct tp_choice choice = first_guess(job);
   while (!tp_complete_plan(job, &choice, plan)) {
     shrink(&choice, plan);

@@ -120,7 +120,7 @@ static enum xnn_status prepare(struct call* call, size_t m, size_t n, const stru
   }
   job->after_count = (size_t)(steps + count - job->after);
   fuse_store(job);
-  tp_plan(job, tp_pool_threads(pool), &call->plan);
+  tp_find_plan(job, tp_pool_threads(pool), &call->plan);
   return xnn_status_success;
 }
 

@@ -17,7 +17,7 @@ void tp_run_product_operator(const struct xnn_operator* op, pthreadpool_t pool) 
     tp_run_job(&product->job, &product->plan, pool, op->flags);
   } else {
     struct tp_plan plan;
-    tp_plan(&product->job, threads, &plan);
+    tp_find_plan(&product->job, threads, &plan);
     tp_run_job(&product->job, &plan, pool, op->flags);
   }
 }
@@ -80,7 +80,7 @@ enum xnn_status tp_plan_product_operator(struct tp_product_operator* op, pthread
   }
   op->planned_threads = tp_pool_threads(pool);
   op->planned_costs = TP_READ(tp_costs.version);
-  tp_plan(job, op->planned_threads, &op->plan);
+  tp_find_plan(job, op->planned_threads, &op->plan);
   op->base.state = tp_state_reshaped;
   return xnn_status_success;
 }
