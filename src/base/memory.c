@@ -15,14 +15,14 @@ enum { ALIGNMENT = 16 };
 
 enum { HUGE_PAGE = 2 << 20 };
 
-// Packing weights is mostly page faults, so large blocks ask for huge pages. Only
-// whole ones are requested: no block is charged for memory that it does not use.
+// Large blocks are packed weights, and packing is mostly page faults. So a block takes huge pages
+// as far as it all but fills them, and is never charged for much that it does not use.
 static void* allocate_builtin(void* context, size_t alignment, size_t bytes) {
   (void)context;
-  const size_t huge_bytes = tp_round_down(bytes, HUGE_PAGE);
+  const size_t huge_bytes = tp_round_down(bytes + tp_min(bytes / 32, HUGE_PAGE - 1), HUGE_PAGE);
   void* pointer = NULL;
   if (posix_memalign(&pointer, huge_bytes != 0 ? HUGE_PAGE : tp_max(alignment, TP_CACHE_LINE),
-                     bytes) != 0) {
+                     tp_max(bytes, huge_bytes)) != 0) {
     return NULL;
   }
 #ifdef MADV_HUGEPAGE

@@ -13,6 +13,9 @@ static const float staged_row_time = 1.5F;
 // Of kernels that offset their input themselves.
 static const float flip_cost = 1.03F;
 
+// Of reads that no prefetcher follows.
+static const float unaided_slowdown = 3;
+
 // What memory could have delivered while a new stream gets going.
 static const float stream_start_bytes = 8192;
 
@@ -163,8 +166,13 @@ static struct times product_times(const struct tp_job* job, const struct tp_plan
   if (!product->is_packed && !part->packs_weights) {
     // Rows of plain weights lie far apart: they share cache sets, and no prefetcher follows them.
     const float spread = block_k * smaller((float)product->b.row_stride * weight_size, 4096);
-    fetching += (tiles - 1) * w_bytes * refetch_time(spread) +
-                w_bytes * refetch_time(w_bytes) * miss_rate(spread, 256 << 10);
+    fetching += (tiles - 1) * w_bytes * refetch_time(spread);
+    computing += unaided_slowdown * w_bytes * refetch_time(w_bytes) * miss_rate(spread, 256 << 10);
+  }
+  if (part->packs_weights) {
+    // Packing waits for its source, with no arithmetic to hide behind.
+    computing += (product->b.column_stride == 1 ? unaided_slowdown : 1) * m_blocks * w_bytes *
+                 refetch_time(w_bytes);
   }
   if (is_cold && product->is_packed && w_bytes > (float)tp_cpu.l2_bytes) {
     // Only the first block of rows can hide the wait for memory.

@@ -8,8 +8,7 @@
 // latency.
 enum { SLICE_BYTES = 16 << 10, STREAM_DISTANCE = 3 << 10 };
 
-// Kernels can take rows of plain weights for packed rows, where a unit is one weight.
-static bool can_read_weights_in_place(const struct tp_product* product) {
+bool tp_can_read_weights_in_place(const struct tp_product* product) {
   const struct tp_family* family = product->layout.family;
   return product->b.type == family->weight_type && product->b.column_stride == 1 &&
          family->unit_bytes == tp_type_bytes(family->weight_type) &&
@@ -37,7 +36,7 @@ static struct tp_product_plan plan_product(const struct tp_product* product,
                               family->vector_columns),
       .stages_input = choice->copies_input || !tp_reads_in_place(family, &product->a, layout->k),
       .packs_weights =
-          !product->is_packed && (choice->packs_weights || !can_read_weights_in_place(product)),
+          !product->is_packed && (choice->packs_weights || !tp_can_read_weights_in_place(product)),
   };
 }
 
@@ -53,8 +52,8 @@ static void plan_fetching(const struct tp_product* product, bool slices, size_t 
   const size_t strip_bytes = part->strip_columns * bits / 8;
   if (!product->is_packed && bytes_per_k > 2 * strip_bytes) {
     // Each row is its own stream.
-    part->prefetch_distance = strip_bytes;
-    part->prefetch_step = tiles == 1 ? family->loop_k * bytes_per_k : 0;
+    part->prefetch_distance = 2 * strip_bytes;
+    part->prefetch_step = family->loop_k * bytes_per_k;
     return;
   }
   part->prefetch_step = tp_divide_up(family->loop_k * bytes_per_k, tiles);
@@ -91,7 +90,7 @@ bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
       tp_max(tp_min(choice->threads, job->batch.count * plan->m_blocks * plan->n_blocks), 1);
 
   size_t row_term_bytes = 0, input_stride = 0, weight_bytes = 0;
-  bool needs_sums = plan->keeps_block_sums || job->after_count != 0;
+  bool needs_sums = plan->keeps_block_sums;
   for (size_t p = 0; p < job->product_count; p++) {
     const struct tp_product* product = &job->products[p];
     struct tp_product_plan* part = &plan->products[p];
@@ -99,14 +98,15 @@ bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
     const size_t all_weights = job->batch.count * product->layout.k * job->n *
                                tp_type_bits(product->layout.family->weight_type) / 8;
     const bool streams = all_weights > tp_cpu.l2_bytes / 4;
-    part->has_cold_weights = all_weights > tp_cpu.l3_bytes / 2;
+    part->has_cold_weights = all_weights > tp_cpu.l3_bytes / 4;
     if (streams && !part->packs_weights && !product->layout.family->is_thin) {
       plan_fetching(product, choice->slices, plan->block_m, part);
     }
     family = product->layout.family;
-    needs_sums |= product->before_count != 0 || part->slice_k != 0;
+    const bool has_steps = product->before_count != 0 || job->after_count != 0;
+    needs_sums |= has_steps || part->slice_k != 0;
     part->joins_strips =
-        !part->packs_weights && !family->is_thin && !needs_sums &&
+        !part->packs_weights && !family->is_thin && !has_steps && part->slice_k == 0 &&
         part->strip_columns >= family->panel_columns &&
         (!streams || plan->block_m <= tp_main_rows(family, family->panel_columns)) &&
         (product->start.type == TP_NONE ||

@@ -47,6 +47,9 @@ struct tp_plan {
   bool keeps_block_sums;  // Otherwise the sums buffer holds one strip.
 };
 
+// Kernels can take rows of plain weights for packed rows, where a unit is one weight.
+bool tp_can_read_weights_in_place(const struct tp_product* product);
+
 // Fails if the plan does not fit in a scratch block.
 bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
                       struct tp_plan* plan);

@@ -267,7 +267,7 @@ TP_INLINE void run_strip(const struct task* task, struct pass* pass, size_t colu
     strip->c = tile.sums;
     strip->c_stride = tile.stride;
     strip->c_type = tile.type;
-    strip->columns = width;
+    strip->columns = span;
   }
   if (pass->plan->slice_k != 0) {
     run_slices(pass, width, &tile);

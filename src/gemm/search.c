@@ -11,6 +11,11 @@ bool tp_prints_plans;
 // A job earns one more estimate for each time it is predicted to take this many nanoseconds.
 static const float job_time_per_estimate = 6000;
 
+enum {
+  FEW_ROWS = 32,  // Up to here, fetching the weights can take longer than using them.
+  STREAMS = 32,   // About as many as a processor prefetches at once.
+};
+
 struct candidate {
   struct tp_choice choice;
   struct tp_plan plan;
@@ -34,7 +39,7 @@ static size_t best_strip_columns(const struct tp_family* family, size_t rows) {
 // their rate. Slices avoid that, for a little more work.
 static bool wants_slices(const struct tp_layout* layout, size_t rows) {
   const struct tp_family* family = layout->family;
-  if (rows > 2 * (size_t)TP_SCHEDULED_ROWS ||
+  if (rows > FEW_ROWS ||
       layout->k * layout->n / 8 * tp_type_bits(family->weight_type) <= tp_cpu.l2_bytes) {
     return false;
   }
@@ -56,14 +61,17 @@ static struct tp_choice first_guess(const struct tp_job* job) {
       .strip_columns = best_strip_columns(family, job->m),
       .threads = 1,
       .slices = wants_slices(&product->layout, job->m),
-      .packs_weights = job->m > TP_SCHEDULED_ROWS,
+      .packs_weights = job->m > 2 * (size_t)FEW_ROWS,
   };
 
   const size_t input_size = tp_type_bytes(family->input_type);
   const size_t strip_bytes_per_k = family->panel_columns * tp_type_bits(family->weight_type) / 8;
-  if (((!choice.slices && job->m > tp_main_rows(family, family->panel_columns)) ||
-       !product->is_packed) &&
-      k > tp_cpu.l2_bytes / 4 / strip_bytes_per_k) {
+  if (!product->is_packed && !choice.packs_weights && tp_can_read_weights_in_place(product) &&
+      job->n > 4 * (size_t)family->panel_columns && k * job->n * input_size > tp_cpu.l2_bytes / 4) {
+    choice.block_k = k = STREAMS;  // Each row of the weights is one.
+  } else if (((!choice.slices && job->m > tp_main_rows(family, family->panel_columns)) ||
+              !product->is_packed) &&
+             k > tp_cpu.l2_bytes / 4 / strip_bytes_per_k) {
     choice.block_k = k = tp_cpu.l2_bytes / 8 / strip_bytes_per_k;
     choice.block_n = tp_cpu.l2_bytes / 1024;
   }
