@@ -96,7 +96,10 @@ class Contender {
 }  // namespace
 
 std::vector<Timing> measure(std::vector<Entrant> entrants, size_t rounds) {
-  // Otherwise memory that earlier cases freed would spare create its page faults.
+  // Otherwise memory that earlier cases freed would spare create its page faults, and one library's
+  // request for huge pages would pass on to the next owner of the same addresses.
+  mallopt(M_MMAP_THRESHOLD, 2 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
   if (entrants.front().problem.mode == kCreate) malloc_trim(0);
   TensorStore store;
   std::list<Contender> contenders;
