@@ -24,6 +24,9 @@ enum tp_isa {
   TP_ISA_COUNT,
 };
 
+// What every processor of interest has at least, for data.
+enum { TP_L1_BYTES = 32 << 10 };
+
 struct tp_cpu {
   bool supports[TP_ISA_COUNT];
   enum tp_isa max_isa;  // TILEPACK_MAX_ISA

@@ -63,6 +63,14 @@ static inline const struct tp_schedule* tp_schedule_for(const struct tp_family* 
                             [__builtin_ctzll(columns) - __builtin_ctz(family->vector_columns)];
 }
 
+// The width of the first strip of `n` columns, if it may be up to `widest`.
+static inline size_t tp_first_width(const struct tp_family* family, size_t widest, size_t n) {
+  while (widest > tp_align(tp_max(n, 1), family->vector_columns)) {
+    widest /= 2;
+  }
+  return widest;
+}
+
 static inline size_t tp_main_rows(const struct tp_family* family, size_t columns) {
   return family->kernels[TP_READ(tp_schedule_for(family, columns)->first[0])].rows;
 }

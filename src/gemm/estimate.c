@@ -4,11 +4,12 @@
 #include "src/gemm/plan.h"
 
 // Fixed costs in nanoseconds, too small to be worth measuring per processor.
-static const float call_time = 15;
-static const float block_time = 12;
+static const float call_time = 10;
+static const float block_time = 9;
 static const float strip_time = 7;
-static const float kernel_call_time = 2.5F;
-static const float staged_row_time = 1.5F;
+static const float kernel_call_time = 2;
+static const float staged_row_time = 1;
+static const float ragged_row_time = 0.5F;
 
 // Of kernels that offset their input themselves.
 static const float flip_cost = 1.03F;
@@ -122,13 +123,16 @@ static struct times product_times(const struct tp_job* job, const struct tp_plan
                                   : strip_time * m_blocks * k_blocks * n / strip_columns;
   if (!part->stages_input && product->a.type != family->input_type) {
     computing *= flip_cost;
+    computing += (product->layout.k & (family->k_step - 1U)) != 0
+                     ? ragged_row_time * m * n / strip_columns
+                     : 0;
   }
   if (part->stages_input) {
     const bool quantizes =
         product->row_terms == tp_quantized_rows || family->scaling == tp_weight_and_input_scales;
     // A block that leaves L1 as it is written takes longer.
-    const float slowdown =
-        1 + 0.3F * miss_rate(a_block, 64 << 10) + 0.7F * miss_rate(a_block, tp_cpu.l2_bytes / 2);
+    const float slowdown = 1 + 0.3F * miss_rate(a_block, 3 * TP_L1_BYTES / 2) +
+                           0.7F * miss_rate(a_block, tp_cpu.l2_bytes / 2);
     computing +=
         n_blocks * m *
         (k * (quantizes ? 12 : input_size) * convert_time * slowdown + k_blocks * staged_row_time);
@@ -163,6 +167,12 @@ static struct times product_times(const struct tp_job* job, const struct tp_plan
   // Each jump within the weights restarts the processor's prefetcher.
   fetching += m_blocks * k_blocks * n / strip_columns * stream_start_bytes * refetch_time(w_bytes);
   fetching += larger(tiles - m_blocks, 0) * w_bytes * refetch_time(1.5F * w_strip);
+  if (part->joins_strips) {
+    // The first few rows of weights that a tile reads from L2 compete with the last tile's stores.
+    const float contested = n * smaller(k * weight_size + sum_size, 32);
+    computing += (tiles - 1) * contested *
+                 miss_rate(k * block_n * weight_size + 8 * block_n, TP_L1_BYTES) * convert_time / 8;
+  }
   if (!product->is_packed && !part->packs_weights) {
     // Rows of plain weights lie far apart: they share cache sets, and no prefetcher follows them.
     const float spread = block_k * smaller((float)product->b.row_stride * weight_size, 4096);

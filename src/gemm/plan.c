@@ -4,9 +4,9 @@
 #include "src/gemm/costs.h"
 #include "src/packing/input.h"
 
-// Two slices fit in any L1. A stream is fetched about as far ahead as memory delivers in its
+// Two slices fit in L1. A stream is fetched about as far ahead as memory delivers in its
 // latency.
-enum { SLICE_BYTES = 16 << 10, STREAM_DISTANCE = 3 << 10 };
+enum { SLICE_BYTES = TP_L1_BYTES / 2, STREAM_DISTANCE = 3 << 10 };
 
 bool tp_can_read_weights_in_place(const struct tp_product* product) {
   const struct tp_family* family = product->layout.family;
@@ -81,7 +81,8 @@ bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
     column_granule = tp_max(column_granule, plan->products[p].strip_columns);
   }
   const struct tp_family* family = job->products[0].layout.family;
-  const size_t main_rows = tp_main_rows(family, family->panel_columns);
+  const size_t main_rows =
+      tp_main_rows(family, tp_first_width(family, family->panel_columns, job->n));
   plan->block_m = even_block(job->m, choice->block_m, choice->block_m >= main_rows ? main_rows : 1);
   plan->block_n = even_block(job->n, choice->block_n, column_granule);
   plan->m_blocks = blocks_of(job->m, plan->block_m);
@@ -145,10 +146,7 @@ bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
 void tp_describe_plan(const struct tp_job* job, const struct tp_plan* plan,
                       struct tp_plan_info* info) {
   const struct tp_family* family = job->products[0].layout.family;
-  size_t columns = plan->products[0].strip_columns;
-  while (columns > tp_align(tp_max(job->n, 1), family->vector_columns)) {
-    columns /= 2;
-  }
+  const size_t columns = tp_first_width(family, plan->products[0].strip_columns, job->n);
   const size_t entry = plan->block_m > TP_SCHEDULED_ROWS ? 0 : plan->block_m;
   *info = (struct tp_plan_info){
       .kernel = family->kernels[TP_READ(tp_schedule_for(family, columns)->first[entry])].name,

@@ -53,7 +53,14 @@ static bool wants_slices(const struct tp_layout* layout, size_t rows) {
 static struct tp_choice first_guess(const struct tp_job* job) {
   const struct tp_product* product = &job->products[0];
   const struct tp_family* family = product->layout.family;
-  size_t k = tp_max(product->layout.k, job->product_count > 1 ? job->products[1].layout.k : 1);
+  const size_t k =
+      tp_max(product->layout.k, job->product_count > 1 ? job->products[1].layout.k : 1);
+  const size_t panel = family->panel_columns;
+  const size_t main_rows = tp_main_rows(family, tp_first_width(family, panel, job->n));
+  const size_t input_size = tp_type_bytes(family->input_type);
+  const size_t weight_bits = tp_type_bits(family->weight_type);
+  const size_t strip_bytes_per_k = panel * weight_bits / 8;
+  const bool stages = !tp_reads_in_place(family, &product->a, k);
   struct tp_choice choice = {
       .block_m = job->m,
       .block_n = job->n,
@@ -61,22 +68,29 @@ static struct tp_choice first_guess(const struct tp_job* job) {
       .strip_columns = best_strip_columns(family, job->m),
       .threads = 1,
       .slices = wants_slices(&product->layout, job->m),
+      .copies_input = (k & (family->k_step - 1U)) != 0 && job->m > 2 && job->n > 4 * panel,
       .packs_weights = job->m > 2 * (size_t)FEW_ROWS,
   };
 
-  const size_t input_size = tp_type_bytes(family->input_type);
-  const size_t strip_bytes_per_k = family->panel_columns * tp_type_bits(family->weight_type) / 8;
+  const bool shares_strips = !product->is_packed || (job->m > main_rows && !choice.slices);
   if (!product->is_packed && !choice.packs_weights && tp_can_read_weights_in_place(product) &&
-      job->n > 4 * (size_t)family->panel_columns && k * job->n * input_size > tp_cpu.l2_bytes / 4) {
-    choice.block_k = k = STREAMS;  // Each row of the weights is one.
-  } else if (((!choice.slices && job->m > tp_main_rows(family, family->panel_columns)) ||
-              !product->is_packed) &&
-             k > tp_cpu.l2_bytes / 4 / strip_bytes_per_k) {
-    choice.block_k = k = tp_cpu.l2_bytes / 8 / strip_bytes_per_k;
+      job->n > 4 * panel && k * job->n * input_size > tp_cpu.l2_bytes / 4) {
+    choice.block_k = STREAMS;  // Each row of the weights is one.
+  } else if (shares_strips && k * strip_bytes_per_k > tp_cpu.l2_bytes / 4 && !family->is_thin) {
+    choice.block_k = tp_cpu.l2_bytes / 8 / strip_bytes_per_k;
     choice.block_n = tp_cpu.l2_bytes / 1024;
+  } else if (job->m > FEW_ROWS && job->n > 4 * panel && 4 * k * strip_bytes_per_k <= TP_L1_BYTES) {
+    // Short tiles are mostly stores, which need all that L2 can take. So weights stay in L1.
+    choice.block_n = tp_max(TP_L1_BYTES / 2 / (k * weight_bits / 8 + 8), 4 * panel);
   }
-  if (tp_size_product(job->m, k * input_size + 256) > tp_cpu.l2_bytes / 2) {
-    choice.block_m = tp_max(tp_cpu.l2_bytes / 2 / (k * input_size + 256), 1);
+
+  // Input that is staged for a single strip should not leave L1 in between.
+  const size_t room = stages && job->m > FEW_ROWS && job->n <= panel / (family->is_thin ? 1 : 2)
+                          ? TP_L1_BYTES * 3 / 4
+                          : tp_cpu.l2_bytes / 2;
+  const size_t row_bytes = choice.block_k * input_size + (room < TP_L1_BYTES ? 0 : 256);
+  if (tp_size_product(job->m, row_bytes) > room) {
+    choice.block_m = tp_max(tp_round_down(room / row_bytes, main_rows), main_rows);
   }
   return choice;
 }

@@ -7,7 +7,7 @@ enum { MIN_I16_K = 96, MIN_I16_N = 128 };
 
 // Four rows of a thin product's input must fit in scratch. Adding up a result costs as much as some
 // multiply-adds.
-enum { MAX_THIN_K = 32768, L1_BYTES = 32768, THIN_EXTRA_STEPS = 3 };
+enum { MAX_THIN_K = 32768, THIN_EXTRA_STEPS = 3 };
 
 static const struct tp_family* family_or(enum tp_family_id id, const struct tp_family* otherwise) {
   return tp_kernels.families[id] != NULL ? tp_kernels.families[id] : otherwise;
@@ -64,7 +64,7 @@ static const struct tp_family* thin_family(enum tp_type input_type, enum tp_type
     return NULL;
   }
   // Thin kernels load twice as much as others, and L2 cannot keep up.
-  const bool leaves_l1 = columns * k * tp_type_bytes(thin->weight_type) > L1_BYTES;
+  const bool leaves_l1 = columns * k * tp_type_bytes(thin->weight_type) > TP_L1_BYTES;
   const size_t steps = tp_divide_up(k, thin->loop_k) * (leaves_l1 ? 2 : 1);
   return columns * (steps + THIN_EXTRA_STEPS) + THIN_EXTRA_STEPS < k / usual->part_k * 7 / 8 ? thin
                                                                                              : NULL;
