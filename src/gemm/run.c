@@ -251,11 +251,9 @@ TP_INLINE void run_strip(const struct task* task, struct pass* pass, size_t colu
   }
   aim_prefetch(task, pass, column);
 
-  struct tp_tile tile = {NULL, plan->sums_stride, job->tile_type, task->rows, strip->columns};
-  if (tile.stride != 0) {
-    tile.sums = task->scratch + plan->sums_offset +
-                (plan->keeps_block_sums ? (column - task->column) * tp_type_bytes(tile.type) : 0);
-  }
+  const size_t kept_columns = plan->keeps_block_sums ? column - task->column : 0;
+  char* sums = task->scratch + plan->sums_offset + kept_columns * tp_type_bytes(job->tile_type);
+  const struct tp_tile tile = {sums, plan->sums_stride, job->tile_type, task->rows, strip->columns};
   aim_at_start(task, pass, &tile, column);
 
   const bool completes = pass->is_last_block && pass->is_last_product;
@@ -296,7 +294,6 @@ TP_INLINE void run_product(const struct task* task, size_t index) {
   do {
     pass.k = tp_min(pass.plan->block_k, product->layout.k - pass.first_k);
     pass.is_last_block = pass.first_k + pass.k == product->layout.k;
-
     aim_at_input(task, &pass);
     size_t width = pass.plan->strip_columns;
     for (size_t column = task->column, span = 0; column < end; column += span) {
