@@ -181,7 +181,7 @@ testing::AssertionResult Agrees(const tp_family& family, const tp_kernel& kernel
   return testing::AssertionSuccess();
 }
 
-// Each remainder of n and of k at least once, and one k of several blocks.
+// Each remainder of n and of k at least once, and one long k.
 void TestKernel(const tp_family& family, const tp_kernel& kernel, Random& random) {
   const size_t trials = Light() && !family.is_thin
                             ? 3
@@ -190,7 +190,7 @@ void TestKernel(const tp_family& family, const tp_kernel& kernel, Random& random
     const bool goes_along = trial == 0 && kernel.columns >= family.panel_columns && !family.is_thin;
     const size_t n =
         goes_along ? 2 * size_t{kernel.columns} : kernel.columns - trial % family.vector_columns;
-    size_t k = trial == 0 ? 2 * family.block_k + 3 * size_t{family.loop_k}
+    size_t k = trial == 0 ? 2 * family.block_k + 11 * size_t{family.loop_k}
                : Light()  ? random.Size(1, 2 * size_t{family.loop_k})
                           : trial;
     if (family.id == tp_family_i8_b4w) k = 32 * (1 + trial % (Light() ? 2 : 4));

@@ -44,7 +44,8 @@ TEST(Narrowing, ChangesNoBit) {
   for (size_t trial = 0; trial < 4 + Trials(60) && !HasFailure(); trial++) {
     const tp_type type = trial % 2 == 0 ? TP_F16 : TP_BF16;
     const bool transposed = trial % 4 >= 2;
-    Layer layer(FindVariant("f32"), random.Size(1, 300), random.Size(16, 140),
+    const size_t n = random.Size(16, 140);  // Layers of up to 8192 weights are not narrowed.
+    Layer layer(FindVariant("f32"), 8192 / n + random.Size(1, 200), n,
                 transposed ? XNN_FLAG_TRANSPOSE_WEIGHTS : 0);
     layer.kernel = Array(type, layer.kernel.size()).FillUniform(random, -1, 1).CopyAs(TP_F32);
     // One column each of what a careless test for exactness gets wrong.

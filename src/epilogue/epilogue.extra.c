@@ -79,17 +79,19 @@ TP_INLINE struct cursor open_row(enum tp_type type, struct tp_operand operand, s
 }
 
 TP_INLINE void sweep(enum tp_type type, enum tp_step_kind kind, enum tp_rounding rounding,
-                     struct tp_tile tile, const struct tp_operand* operands) {
+                     struct tp_tile tile, const struct tp_operand* operands, char* to,
+                     size_t to_stride) {
   const size_t bytes = tile.columns * tp_type_bytes(type);
   const size_t count = tp_step_operands(kind);
-  for (size_t row = 0; row < tile.rows; row++, tile.sums += tile.stride) {
+  const struct tp_operand first = operands[0], second = operands[1];  // Which stores cannot change.
+  for (size_t row = 0; row < tile.rows; row++, tile.sums += tile.stride, to += to_stride) {
     vu32 copies[2];
     struct cursor x =
-        count > 0 ? open_row(type, operands[0], row, &copies[0]) : (struct cursor){tile.sums, 0};
-    struct cursor y = count > 1 ? open_row(type, operands[1], row, &copies[1]) : x;
+        count > 0 ? open_row(type, first, row, &copies[0]) : (struct cursor){tile.sums, 0};
+    struct cursor y = count > 1 ? open_row(type, second, row, &copies[1]) : x;
     TP_NO_UNROLL
     for (size_t i = 0; i < bytes; i += SIMD_BYTES, x.at += x.step, y.at += y.step) {
-      v_store(tile.sums + i,
+      v_store(to + i,
               compute(type, kind, rounding, v_load(tile.sums + i), v_load(x.at), v_load(y.at)));
     }
   }
@@ -101,14 +103,14 @@ TP_INLINE void sweep(enum tp_type type, enum tp_step_kind kind, enum tp_rounding
 #define FLOAT_STEPS(X) X(TP_LEAKY_RELU) X(TP_GELU) X(TP_GELU_TANH) X(TP_SILU) X(TP_SIGMOID) X(TP_TANH)
 #define INTEGER_STEPS(X) X(TP_SHIFT_LEFT) X(TP_SHIFT_RIGHT) X(TP_REQUANTIZE)
 // clang-format on
-#define SWEEP_IF(this_kind)                                  \
-  if (step->kind == (this_kind)) {                           \
-    sweep(type, this_kind, step->rounding, *tile, operands); \
-    return;                                                  \
+#define SWEEP_IF(this_kind)                                                 \
+  if (step->kind == (this_kind)) {                                          \
+    sweep(type, this_kind, step->rounding, *tile, operands, to, to_stride); \
+    return;                                                                 \
   }
 
 TP_INLINE void apply_as(enum tp_type type, const struct tp_tile* tile, const struct tp_step* step,
-                        const struct tp_operand* operands) {
+                        const struct tp_operand* operands, char* to, size_t to_stride) {
   ARITHMETIC(SWEEP_IF)
   if (type == TP_I32) {
     INTEGER_STEPS(SWEEP_IF)
@@ -118,13 +120,13 @@ TP_INLINE void apply_as(enum tp_type type, const struct tp_tile* tile, const str
 }
 
 static void apply(const struct tp_tile* tile, const struct tp_step* step,
-                  const struct tp_operand operands[2]) {
+                  const struct tp_operand operands[2], char* to, size_t to_stride) {
   if (tile->type == TP_F32) {
-    apply_as(TP_F32, tile, step, operands);
+    apply_as(TP_F32, tile, step, operands, to, to_stride);
   } else if (tile->type == TP_F64) {
-    apply_as(TP_F64, tile, step, operands);
+    apply_as(TP_F64, tile, step, operands, to, to_stride);
   } else {
-    apply_as(TP_I32, tile, step, operands);
+    apply_as(TP_I32, tile, step, operands, to, to_stride);
   }
 }
 

@@ -29,9 +29,9 @@ static inline size_t tp_step_operands(enum tp_step_kind kind) {
 
 struct tp_epilogue {
   size_t vector_bytes;
-  // Any step but a product and a store.
+  // Any step but a product and a store. Whole vectors go to `to`, which may be the tile itself.
   void (*apply)(const struct tp_tile* tile, const struct tp_step* step,
-                const struct tp_operand operands[2]);
+                const struct tp_operand operands[2], char* to, size_t to_stride);
 };
 
 // Applies checked steps, which may end with a store, to the tile at (row, column) of their

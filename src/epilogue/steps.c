@@ -25,14 +25,9 @@ static struct tp_operand find_operand(const struct tp_matrix* matrix, enum tp_ty
 }
 
 static void apply_step(const struct tp_tile* band, const struct tp_step* step, size_t row,
-                       size_t column) {
-  if (step->kind == TP_STORE) {
-    const struct tp_matrix output = tp_submatrix(&step->x, row, column);
-    tp_scatter(&output, band->sums, band->stride, band->type, band->rows, band->columns);
-    return;
-  }
+                       size_t column, char* to, size_t to_stride) {
   _Alignas(TP_CACHE_LINE) char buffers[2][BAND_BYTES];
-  struct tp_operand operands[2];
+  struct tp_operand operands[2] = {{0}};
   if (tp_step_operands(step->kind) > 0) {
     operands[0] = find_operand(&step->x, step->kind == TP_REQUANTIZE ? TP_F32 : band->type, band,
                                row, column, buffers[0]);
@@ -40,7 +35,29 @@ static void apply_step(const struct tp_tile* band, const struct tp_step* step, s
   if (tp_step_operands(step->kind) > 1) {
     operands[1] = find_operand(&step->y, band->type, band, row, column, buffers[1]);
   }
-  tp_kernels.epilogue->apply(band, step, operands);
+  tp_kernels.epilogue->apply(band, step, operands, to, to_stride);
+}
+
+static void apply_to_band(const struct tp_tile* band, const struct tp_step* steps, size_t count,
+                          size_t row, size_t column) {
+  const struct tp_step* last = &steps[count - 1];
+  const struct tp_matrix output =
+      last->kind == TP_STORE ? tp_submatrix(&last->x, row, column) : (struct tp_matrix){0};
+  const size_t size = tp_type_bytes(band->type);
+  // Where it can, the step before the store writes the output itself.
+  const bool skips_store = count > 1 && output.type == band->type && output.column_stride == 1 &&
+                           (band->columns * size & (tp_kernels.epilogue->vector_bytes - 1)) == 0;
+  for (const struct tp_step* step = steps; step <= last; step++) {
+    if (skips_store && step + 1 == last) {
+      apply_step(band, step, row, column, (char*)output.data, output.row_stride * size);
+      return;
+    }
+    if (step->kind == TP_STORE) {
+      tp_scatter(&output, band->sums, band->stride, band->type, band->rows, band->columns);
+    } else {
+      apply_step(band, step, row, column, band->sums, band->stride);
+    }
+  }
 }
 
 void tp_apply_steps(const struct tp_tile* tile, const struct tp_step* steps, size_t count,
@@ -51,8 +68,6 @@ void tp_apply_steps(const struct tp_tile* tile, const struct tp_step* steps, siz
   for (size_t i = 0; i < tile->rows; i += band_rows) {
     band.sums = tile->sums + i * tile->stride;
     band.rows = tp_min(tile->rows - i, band_rows);
-    for (size_t step = 0; step < count; step++) {
-      apply_step(&band, &steps[step], row + i, column);
-    }
+    apply_to_band(&band, steps, count, row + i, column);
   }
 }

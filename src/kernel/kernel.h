@@ -1,6 +1,6 @@
 // The contract between the driver and the matrix-multiply kernels.
 //
-// Every kernel starts its sums from `start` and adds the products in order of k.
+// Every kernel starts its sums from `start`, and adds float products in order of k.
 // So within a family, no choice of tile, blocking or threads changes a result.
 // Kernels never allocate, start threads or query the processor.
 #pragma once

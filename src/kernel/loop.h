@@ -70,11 +70,33 @@ TP_INLINE void multiply(size_t rows, size_t vectors, size_t loop_k, tile_t tile,
   pair_up(rows, vectors, tile);
 }
 
+// With so few sums, each multiply-add would wait for the one before. Integers may be added in any
+// order, so four sets of sums take turns.
+TP_INLINE void multiply_in_turns(size_t rows, size_t vectors, size_t loop_k, tile_t sums,
+                                 struct cursor* at, size_t k, const struct tp_strip* strip) {
+  enum { TURNS = 4 };
+  if (SUM_TYPE == TP_I32 && LANES == 16 && rows * vectors <= 2 && !IS_THIN &&
+      k >= 2 * loop_k * TURNS) {
+    tile_t turns[TURNS];
+    FOR_EACH(turn, TURNS) {
+      FOR_TILE(m, v) { turns[turn][m][v] = (vu32){0}; }
+    }
+    TP_NO_UNROLL
+    for (; k >= loop_k * TURNS; k -= loop_k * TURNS) {
+      FOR_EACH(turn, TURNS) { multiply(rows, vectors, loop_k, turns[turn], at, loop_k, strip); }
+    }
+    FOR_EACH(turn, TURNS) {
+      FOR_TILE(m, v) { sums[m][v] += turns[turn][m][v]; }
+    }
+  }
+  multiply(rows, vectors, loop_k, sums, at, k, strip);
+}
+
 // Takes any k, for rows that are not padded: their last values go through zeroed vectors.
 TP_INLINE void multiply_ragged(size_t rows, size_t vectors, size_t loop_k, tile_t sums,
                                struct cursor* at, const struct tp_strip* strip) {
   const size_t left = strip->k % LOOP_K;
-  multiply(rows, vectors, loop_k, sums, at, strip->k - left, strip);
+  multiply_in_turns(rows, vectors, loop_k, sums, at, strip->k - left, strip);
   if (left != 0) {
     vu32 tails[MAX_ROWS];
     struct cursor tail = *at;

@@ -37,7 +37,7 @@ TP_INLINE void multiply_all(size_t rows, size_t vectors, size_t loop_k, tile_t s
   } else if (IS_THIN) {
     multiply_ragged(rows, vectors, loop_k, sums, at, strip);
   } else if (SCALING == tp_no_blocks) {
-    multiply(rows, vectors, loop_k, sums, at, strip->k, strip);
+    multiply_in_turns(rows, vectors, loop_k, sums, at, strip->k, strip);
   } else {
     multiply_blocks(rows, vectors, loop_k, sums, at, strip);
   }

@@ -38,13 +38,13 @@ static void run_task(const void* context, size_t task) {
     const size_t rows = tp_min(op->group_rows, end - first);
     const struct tp_matrix group = tp_submatrix(&op->input, first, 0);
     tp_choose_row_params(&op->params[first], &group, rows, op->channels);
-    for (size_t row = first; row < first + rows; row++) {
-      void* output = (void*)tp_submatrix(&op->output, row, 0).data;
-      tp_kernels.quantizer->to_qd8(output, TP_I8, tp_submatrix(&op->input, row, 0).data,
-                                   op->input.type, op->channels, op->params[row]);
-      if (op->row_sums != NULL) {
-        op->row_sums[row] = (float)tp_kernels.converter->sum(output, TP_I8, op->channels);
-      }
+    const struct tp_rows input = {group.data, group.row_stride * tp_type_bytes(group.type), rows,
+                                  op->channels, group.type};
+    char* output = (char*)tp_submatrix(&op->output, first, 0).data;
+    tp_kernels.quantizer->to_qd8(output, op->output.row_stride, TP_I8, &input, &op->params[first]);
+    for (size_t row = 0; op->row_sums != NULL && row < rows; row++) {
+      op->row_sums[first + row] = (float)tp_kernels.converter->sum(
+          output + row * op->output.row_stride, TP_I8, op->channels);
     }
   }
 }

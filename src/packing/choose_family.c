@@ -119,7 +119,9 @@ const struct tp_family* tp_choose_family(const struct tp_weights_source* source)
   }
   const struct tp_family* usual =
       tp_family_for(source->input_type, source->type, source->k, source->n, source->flags);
-  if (source->type == TP_F32 && !usual->is_thin) {
+  // Weights that fit in L1 save nothing worth the work of widening them.
+  if (source->type == TP_F32 && !usual->is_thin &&
+      source->groups * source->k * source->n * sizeof(float) > TP_L1_BYTES) {
     return narrowest_exact_family(source);
   }
   const struct tp_family* fast = tp_kernels.families[tp_family_f16_fast];

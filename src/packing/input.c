@@ -1,6 +1,5 @@
 #include "src/packing/input.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "src/packing/converter.h"
@@ -8,24 +7,26 @@
 #include "src/packing/quantizer.h"
 #include "src/registry/registry.h"
 
-// The quantizers take contiguous values, so strided rows reach them a piece at a time.
-enum { PIECE = 8 * TP_I16_BLOCK };
+// The quantizers take contiguous rows, so strided ones reach them a piece at a time.
+enum { PIECE_ROWS = 32, GATHERED_ROWS = 8, GATHERED_K = 2 * TP_I16_BLOCK };
 
-struct piece {
-  const void* values;
-  enum tp_type type;
-  size_t count;
-};
+typedef float piece_buffer[GATHERED_ROWS][GATHERED_K];
 
-static struct piece next_piece(const struct tp_matrix* a, size_t row, size_t first, size_t k,
-                               float* buffer) {
+static size_t piece_rows(const struct tp_matrix* a) {
+  return a->column_stride == 1 ? PIECE_ROWS : GATHERED_ROWS;
+}
+
+// As much as can be had of `rows` rows, from (row, first) up to k.
+static struct tp_rows next_piece(const struct tp_matrix* a, size_t row, size_t rows, size_t first,
+                                 size_t k, piece_buffer buffer) {
   const struct tp_matrix part = tp_submatrix(a, row, first);
   if (a->column_stride == 1) {
-    return (struct piece){part.data, a->type, k - first};
+    return (struct tp_rows){part.data, a->row_stride * tp_type_bytes(a->type), rows, k - first,
+                            a->type};
   }
-  const size_t count = tp_min(k - first, PIECE);
-  tp_gather(buffer, 0, TP_F32, &part, 1, count);
-  return (struct piece){buffer, TP_F32, count};
+  const size_t count = tp_min(k - first, GATHERED_K);
+  tp_gather(buffer, sizeof(buffer[0]), TP_F32, &part, rows, count);
+  return (struct tp_rows){(const char*)buffer, sizeof(buffer[0]), rows, count, TP_F32};
 }
 
 static size_t value_bytes(const struct tp_family* family, size_t k) {
@@ -44,40 +45,59 @@ size_t tp_staged_stride(const struct tp_family* family, size_t k) {
 
 void tp_choose_row_params(struct xnn_quantization_params* params, const struct tp_matrix* a,
                           size_t rows, size_t k) {
-  float buffer[PIECE];
-  for (size_t row = 0; row < rows; row++) {
-    struct tp_range range = {0, 0, true};
-    for (size_t i = 0; i < k;) {
-      const struct piece piece = next_piece(a, row, i, k, buffer);
-      tp_kernels.quantizer->widen_range(&range, piece.values, piece.type, piece.count);
-      i += piece.count;
+  piece_buffer buffer;
+  struct tp_range ranges[PIECE_ROWS];
+  for (size_t row = 0; row < rows; row += piece_rows(a)) {
+    const size_t count = tp_min(rows - row, piece_rows(a));
+    for (size_t i = 0; i < count; i++) {
+      ranges[i] = (struct tp_range){0, 0, true};
     }
-    params[row] = tp_qd8_params(range);
+    for (size_t first = 0; first < k;) {
+      const struct tp_rows piece = next_piece(a, row, count, first, k, buffer);
+      tp_kernels.quantizer->widen_ranges(ranges, &piece);
+      first += piece.columns;
+    }
+    for (size_t i = 0; i < count; i++) {
+      params[row + i] = tp_qd8_params(ranges[i]);
+    }
   }
 }
 
-static void quantize_row(char* to, const struct tp_family* family, const struct tp_matrix* a,
-                         size_t row, size_t k, const struct xnn_quantization_params* params) {
-  float buffer[PIECE];
-  for (size_t i = 0; i < k;) {
-    const struct piece piece = next_piece(a, row, i, k, buffer);
-    void* values = to + i * tp_type_bytes(family->input_type);
-    if (family->scaling == tp_weight_and_input_scales) {
-      float* scales = (float*)(void*)(to + value_bytes(family, k));
-      tp_kernels.quantizer->to_i16_blocks(values, scales + i / TP_I16_BLOCK, piece.values,
-                                          piece.type, piece.count);
-    } else if (family->input_type == TP_I16) {
-      // The bytes go in the upper half of the row, and widening never overtakes them.
-      char* bytes = (char*)values + piece.count;
-      tp_kernels.quantizer->to_qd8(bytes, TP_I8, piece.values, piece.type, piece.count,
-                                   params[row]);
-      tp_kernels.converter->convert(values, 0, TP_I16,
-                                    &(struct tp_rows){bytes, 0, 1, piece.count, TP_I8});
-    } else {
-      tp_kernels.quantizer->to_qd8(values, family->input_type, piece.values, piece.type,
-                                   piece.count, params[row]);
+// The piece goes `first` values into staged rows of `k`.
+static void quantize_piece(char* to, size_t stride, const struct tp_family* family,
+                           const struct tp_rows* piece, size_t first, size_t k,
+                           const struct xnn_quantization_params* params) {
+  char* values = to + first * tp_type_bytes(family->input_type);
+  if (family->scaling == tp_weight_and_input_scales) {
+    for (size_t row = 0; row < piece->rows; row++) {
+      float* scales = (float*)(void*)(to + row * stride + value_bytes(family, k));
+      tp_kernels.quantizer->to_i16_blocks(
+          (int16_t*)(void*)(values + row * stride), scales + first / TP_I16_BLOCK,
+          piece->data + row * piece->stride, piece->type, piece->columns);
     }
-    i += piece.count;
+  } else if (family->input_type == TP_I16) {
+    // The bytes go in the upper half of each row, and widening never overtakes them.
+    const struct tp_rows bytes = {values + piece->columns, stride, piece->rows, piece->columns,
+                                  TP_I8};
+    tp_kernels.quantizer->to_qd8(values + piece->columns, stride, TP_I8, piece, params);
+    tp_kernels.converter->convert(values, stride, TP_I16, &bytes);
+  } else {
+    tp_kernels.quantizer->to_qd8(values, stride, family->input_type, piece, params);
+  }
+}
+
+static void quantize_rows(char* to, size_t stride, const struct tp_family* family,
+                          const struct tp_matrix* a, size_t rows, size_t k,
+                          const struct xnn_quantization_params* params) {
+  piece_buffer buffer;
+  for (size_t row = 0; row < rows; row += piece_rows(a)) {
+    for (size_t first = 0; first < k;) {
+      const struct tp_rows piece =
+          next_piece(a, row, tp_min(rows - row, piece_rows(a)), first, k, buffer);
+      quantize_piece(to + row * stride, stride, family, &piece, first, k,
+                     params != NULL ? params + row : NULL);
+      first += piece.columns;
+    }
   }
 }
 
@@ -107,9 +127,7 @@ void tp_stage_input(struct tp_strip* strip, char* to, const struct tp_family* fa
     }
   }
   if (tp_type_in(a->type, TP_FLOAT_TYPES) && !tp_type_in(family->input_type, TP_FLOAT_TYPES)) {
-    for (size_t row = 0; row < rows; row++) {
-      quantize_row(to + row * stride, family, a, row, k, params);
-    }
+    quantize_rows(to, stride, family, a, rows, k, params);
   } else {
     tp_gather(to, stride, family->input_type, a, rows, k);
   }

@@ -25,7 +25,8 @@ struct job {
 
 static struct tp_range range_of(const float* values, size_t count) {
   struct tp_range range = {0, 0, true};
-  tp_kernels.quantizer->widen_range(&range, values, TP_F32, count);
+  tp_kernels.quantizer->widen_ranges(&range,
+                                     &(struct tp_rows){(const char*)values, 0, 1, count, TP_F32});
   return range;
 }
 
@@ -54,8 +55,10 @@ static enum xnn_status quantize_column(const struct job* job, size_t column, con
   for (size_t i = 0, index = column * (job->k / job->block_k); i < job->k;
        i += job->block_k, index++) {
     const float scale = scale_for(job->format, range_of(weights + i, job->block_k));
-    tp_kernels.quantizer->to_qd8(levels + i, TP_I8, weights + i, TP_F32, job->block_k,
-                                 (struct xnn_quantization_params){0, scale > 0 ? scale : INFINITY});
+    tp_kernels.quantizer->to_qd8(
+        levels + i, 0, TP_I8,
+        &(struct tp_rows){(const char*)(weights + i), 0, 1, job->block_k, TP_F32},
+        &(struct xnn_quantization_params){0, scale > 0 ? scale : INFINITY});
     const size_t size = job->format == TP_QB4W ? sizeof(uint16_t) : sizeof(float);
     memcpy((char*)job->scales + index * size, (const char*)&scale + sizeof(scale) - size, size);
   }

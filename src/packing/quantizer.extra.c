@@ -55,8 +55,14 @@ TP_INLINE void widen_range_as(enum tp_type type, struct tp_range* range, const c
   range->is_finite &= found[0] <= FLT_MAX && found[1] <= FLT_MAX;
 }
 
-static void widen_range(struct tp_range* range, const void* row, enum tp_type type, size_t count) {
-  FOR_FLOAT_TYPE(widen_range_as, type, range, row, count);
+TP_INLINE void widen_ranges_as(enum tp_type type, struct tp_range* ranges, struct tp_rows from) {
+  for (size_t row = 0; row < from.rows; row++) {
+    widen_range_as(type, &ranges[row], from.data + row * from.stride, from.columns);
+  }
+}
+
+static void widen_ranges(struct tp_range* ranges, const struct tp_rows* from) {
+  FOR_FLOAT_TYPE(widen_ranges_as, from->type, ranges, *from);
 }
 
 // Stores round(row * multiplier + offset), saturated to TP_I8 or TP_I16, with the `flip` bits
@@ -89,10 +95,18 @@ TP_INLINE void map_row(enum tp_type type, char* to, enum tp_type to_type, const 
   }
 }
 
-static void to_qd8(void* to, enum tp_type to_type, const void* row, enum tp_type type, size_t count,
-                   struct xnn_quantization_params params) {
-  FOR_FLOAT_TYPE(map_row, type, to, TP_I8, row, count, 1.0F / params.scale, params.zero_point,
-                 to_type == TP_U8 ? 0x80808080U : 0);
+TP_INLINE void to_qd8_as(enum tp_type type, char* to, size_t to_stride, uint32_t flip,
+                         struct tp_rows from, const struct xnn_quantization_params* params) {
+  for (size_t row = 0; row < from.rows; row++) {
+    map_row(type, to + row * to_stride, TP_I8, from.data + row * from.stride, from.columns,
+            1.0F / params[row].scale, params[row].zero_point, flip);
+  }
+}
+
+static void to_qd8(void* to, size_t to_stride, enum tp_type to_type, const struct tp_rows* from,
+                   const struct xnn_quantization_params* params) {
+  FOR_FLOAT_TYPE(to_qd8_as, from->type, to, to_stride, to_type == TP_U8 ? 0x80808080U : 0, *from,
+                 params);
 }
 
 // The least scale that brings a block's 2-norm to 46300 and its largest value to
@@ -140,4 +154,4 @@ static void to_i16_blocks(int16_t* to, float* scales, const void* row, enum tp_t
 }
 
 const struct tp_row_quantizer TP_FOR_ISA(tp_quantizer) = {"quantize__" TP_QUOTE(TP_ISA),
-                                                          widen_range, to_qd8, to_i16_blocks};
+                                                          widen_ranges, to_qd8, to_i16_blocks};

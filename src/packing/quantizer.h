@@ -1,11 +1,11 @@
-// Vector loops that quantize one contiguous row of f16, bf16 or f32.
+// Vector loops that quantize contiguous rows of f16, bf16 or f32.
 #pragma once
 
 #include <float.h>
 #include <math.h>
 #include <string.h>
 
-#include "src/base/matrix.h"
+#include "src/packing/converter.h"
 
 // Values of k that share a scale on the int16 path.
 enum { TP_I16_BLOCK = 128 };
@@ -40,11 +40,12 @@ static inline struct xnn_quantization_params tp_qd8_params(struct tp_range range
 struct tp_row_quantizer {
   const char* name;
 
-  void (*widen_range)(struct tp_range* range, const void* row, enum tp_type type, size_t count);
+  // Widens each row's range to take in its values.
+  void (*widen_ranges)(struct tp_range* ranges, const struct tp_rows* from);
 
-  // Stores the row as TP_I8, or as TP_U8 with 128 added.
-  void (*to_qd8)(void* to, enum tp_type to_type, const void* row, enum tp_type type, size_t count,
-                 struct xnn_quantization_params params);
+  // Stores each row by its own parameters, as TP_I8, or as TP_U8 with 128 added.
+  void (*to_qd8)(void* to, size_t to_stride, enum tp_type to_type, const struct tp_rows* from,
+                 const struct xnn_quantization_params* params);
 
   // Stores the row as int16, with a scale per block that is exact in bf16, or NaN if a
   // value is not finite. The dot product of any two blocks fits in 32 bits.

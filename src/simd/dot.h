@@ -16,7 +16,8 @@
 TP_INLINE vu32 v_dot_weights(const char* p) { return v_load(p); }
 
 TP_INLINE vu32 v_dot_nibbles(const char* p, bool high) {
-  return (high ? v_load(p) : v_load(p) << 4) & 0xF0F0F0F0U;
+  // Pinned, or gcc makes the mask anew in every iteration.
+  return (high ? v_load(p) : v_load(p) << 4) & v_pinned(v_splat_u32(0xF0F0F0F0U));
 }
 
 // The intrinsics make gcc copy the sums between registers.
