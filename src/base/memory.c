@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "src/base/common.h"
 #include "src/base/error.h"
@@ -13,7 +14,7 @@ enum { ALIGNMENT = 64 };
 enum { ALIGNMENT = 16 };
 #endif
 
-enum { HUGE_PAGE = 2 << 20 };
+enum { HUGE_PAGE = 2 << 20, MANY_PAGES = 64 << 10 };
 
 // Large blocks are packed weights, and packing is mostly page faults. So a block takes huge pages
 // as far as it all but fills them, and is never charged for much that it does not use.
@@ -28,6 +29,14 @@ static void* allocate_builtin(void* context, size_t alignment, size_t bytes) {
 #ifdef MADV_HUGEPAGE
   if (huge_bytes != 0) {
     (void)madvise(pointer, huge_bytes, MADV_HUGEPAGE);
+  }
+#endif
+#ifdef MADV_POPULATE_WRITE
+  // For the rest, one call costs less than a fault on each small page.
+  if (bytes >= huge_bytes + MANY_PAGES) {
+    char* rest = (char*)pointer + huge_bytes;
+    const size_t lead = (uintptr_t)rest % (size_t)sysconf(_SC_PAGESIZE);
+    (void)madvise(rest - lead, lead + bytes - huge_bytes, MADV_POPULATE_WRITE);
   }
 #endif
   return pointer;
