@@ -9,33 +9,13 @@
 #include <vector>
 
 #include "test/support/array.h"
-
-#ifdef __x86_64__
-#include <cpuid.h>
-#include <xmmintrin.h>
-#endif
+#include "test/support/scalar.h"
 
 namespace tilepack_test {
 
-// Whether `value` is lost to a fault of qemu 7, whose vcvtps2ph flushes f16 subnormals in
-// flush-to-zero mode. Processors ignore that mode there, so on them this is always false.
-inline bool EmulatorFlushes([[maybe_unused]] tp_type type, [[maybe_unused]] double value) {
-#ifdef __x86_64__
-  static const bool flushes = [] {
-    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-    __get_cpuid(1, &eax, &ebx, &ecx, &edx);
-    if ((ecx & bit_F16C) == 0) return false;
-    const unsigned mode = _mm_getcsr();
-    __m128 v = _mm_set1_ps(0x1p-17F);
-    _mm_setcsr(mode | _MM_FLUSH_ZERO_ON);
-    __asm__ volatile("vcvtps2ph $0, %0, %0" : "+x"(v));
-    _mm_setcsr(mode);
-    return _mm_cvtss_f32(v) == 0;
-  }();
-  return flushes && type == TP_F16 && std::abs(value) < 0x1p-14;
-#else
-  return false;
-#endif
+// Whether `value` is lost to the fault of qemu that SmallestF16() describes. Never on a processor.
+inline bool EmulatorFlushes(tp_type type, double value) {
+  return type == TP_F16 && SmallestF16() == 0x1p-14 && std::abs(value) < 0x1p-14;
 }
 
 struct SoftmaxCase {
