@@ -139,7 +139,8 @@ testing::AssertionResult Agrees(const tp_family& family, const tp_kernel& kernel
   Layer layer(family, m, n, k, random);
   const tp_layout layout = tp_lay_out(&layer.source, &family);
   char* group = Buffer(0, TP_U8, layout.bytes).as<char>();
-  tp_pack(&layer.source, &layout, group);
+  alignas(TP_CACHE_LINE) static char work[TP_PACKING_BYTES];
+  tp_pack(&layer.source, &layout, group, work);
   tp_open_finish(&layer.finish, &layout, group);
   const tp_packed packed = tp_open_packed(&layout, group);
 

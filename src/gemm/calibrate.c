@@ -140,9 +140,13 @@ static void pack(struct rig* rig) {
       &rows, false);
 }
 
-static void do_nothing(const void* context, size_t task) { (void)context, (void)task; }
+static void do_nothing(const void* context, size_t task, void* scratch) {
+  (void)context, (void)task, (void)scratch;
+}
 
-static void wake(struct rig* rig) { tp_run_tasks(do_nothing, NULL, 2, 2, rig->pool, 0); }
+static void wake(struct rig* rig) {
+  (void)tp_run_tasks((struct tp_tasks){.run = do_nothing, .count = 2, .threads = 2}, rig->pool, 0);
+}
 
 static float read_rate(struct rig* rig, size_t bytes) {
   rig->stream_bytes = bytes;

@@ -11,7 +11,6 @@
 #include <string.h>
 
 #include "src/base/parallel.h"
-#include "src/base/scratch.h"
 #include "src/epilogue/epilogue.h"
 #include "src/gemm/costs.h"
 #include "src/packing/column_sums.h"
@@ -320,10 +319,10 @@ static void find_problem(struct task* task, size_t problem) {
 }
 
 // Consecutive tasks go down the rows, and so share their weights.
-static void run_task(const void* context, size_t index) {
+static void run_task(const void* context, size_t index, void* scratch) {
   const struct run* run = context;
   const struct tp_plan* plan = run->plan;
-  struct task task = {.job = run->job, .plan = plan};
+  struct task task = {.job = run->job, .plan = plan, .scratch = scratch};
   if (index != 0) {
     task.row = index % plan->m_blocks * plan->block_m;
     task.column = index / plan->m_blocks % plan->n_blocks * plan->block_n;
@@ -331,21 +330,15 @@ static void run_task(const void* context, size_t index) {
   }
   task.rows = tp_min(plan->block_m, task.job->m - task.row);
   task.end_column = tp_min(task.column + plan->block_n, task.job->n);
-
-  // The tiniest jobs would notice the lock on a block.
-  _Alignas(TP_CACHE_LINE) char small_scratch[4096];
-  task.scratch = plan->scratch_bytes > sizeof(small_scratch) ? tp_scratch_acquire() : small_scratch;
   for (size_t product = 0; product < task.job->product_count; product++) {
     run_product(&task, product);
   }
-  if (task.scratch != small_scratch) {
-    tp_scratch_release(task.scratch);
-  }
 }
 
-void tp_run_job(const struct tp_job* job, const struct tp_plan* plan, pthreadpool_t pool,
-                uint32_t flags) {
+enum xnn_status tp_run_job(const struct tp_job* job, const struct tp_plan* plan, pthreadpool_t pool,
+                           uint32_t flags) {
   const struct run run = {job, plan};
-  tp_run_tasks(run_task, &run, job->batch.count * plan->m_blocks * plan->n_blocks, plan->threads,
-               pool, flags);
+  const size_t count = job->batch.count * plan->m_blocks * plan->n_blocks;
+  return tp_run_tasks((struct tp_tasks){run_task, &run, count, plan->threads, plan->scratch_bytes},
+                      pool, flags);
 }

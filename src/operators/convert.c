@@ -30,7 +30,8 @@ struct split {
   size_t task_rows;
 };
 
-static void run_task(const void* context, size_t task) {
+static void run_task(const void* context, size_t task, void* scratch) {
+  (void)scratch;
   const struct split* split = context;
   const struct convert* op = split->op;
   const size_t end = tp_min(op->rows, (task + 1) * split->task_rows);
@@ -65,10 +66,11 @@ static struct split split_rows(const struct convert* op, size_t pool_threads) {
       op, threads, threads > 1 ? tp_divide_up(op->rows, threads * TASKS_PER_THREAD) : op->rows};
 }
 
-static void run(const struct xnn_operator* base, pthreadpool_t pool) {
+static enum xnn_status run(const struct xnn_operator* base, pthreadpool_t pool) {
   const struct split split = split_rows((const struct convert*)base, tp_pool_threads(pool));
   const size_t tasks = split.threads > 1 ? tp_divide_up(split.op->rows, split.task_rows) : 1;
-  tp_run_tasks(run_task, &split, tasks, split.threads, pool, base->flags);
+  return tp_run_tasks((struct tp_tasks){run_task, &split, tasks, split.threads, 0}, pool,
+                      base->flags);
 }
 
 static void describe(const struct xnn_operator* base, struct tp_plan_info* info) {

@@ -128,8 +128,7 @@ enum xnn_status tp_gemm(size_t m, size_t n, const struct tp_step* steps, size_t 
                         uint32_t flags, pthreadpool_t threadpool) {
   struct call call;
   TP_TRY(prepare(&call, m, n, steps, step_count, flags, threadpool));
-  tp_run_job(&call.job, &call.plan, threadpool, flags);
-  return xnn_status_success;
+  return tp_run_job(&call.job, &call.plan, threadpool, flags);
 }
 
 enum xnn_status tp_gemm_check(size_t m, size_t n, const struct tp_step* steps, size_t step_count,

@@ -23,7 +23,6 @@ static enum xnn_status initialize(const struct xnn_allocator* allocator) {
                    "the allocator's aligned_allocate or aligned_deallocate is NULL");
   }
   TP_TRY(tp_cpu_detect());
-  TP_TRY(tp_scratch_map(tp_cpu.processors));
   tp_set_allocator(allocator);
   tp_select_kernels();
   tp_load_costs();
@@ -42,9 +41,7 @@ enum xnn_status xnn_initialize(const struct xnn_allocator* allocator) {
 }
 
 enum xnn_status xnn_deinitialize(void) {
-  if (initialized) {
-    tp_scratch_trim();
-  }
+  tp_scratch_trim();
   return xnn_status_success;
 }
 

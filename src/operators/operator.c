@@ -57,8 +57,7 @@ enum xnn_status xnn_run_operator(xnn_operator_t op, pthreadpool_t threadpool) {
     return TP_FAIL(invalid_state, "the %s operator needs a successful setup since its last reshape",
                    op->kind->name);
   }
-  op->kind->run(op, threadpool);
-  return xnn_status_success;
+  return op->kind->run(op, threadpool);
 }
 
 enum xnn_status xnn_delete_operator(xnn_operator_t op) {

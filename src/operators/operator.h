@@ -7,7 +7,7 @@
 // Its address identifies one kind of operator.
 struct tp_operator_class {
   const char* name;  // As in the public calls, such as "softmax_nc_f32".
-  void (*run)(const struct xnn_operator* op, pthreadpool_t pool);
+  enum xnn_status (*run)(const struct xnn_operator* op, pthreadpool_t pool);
   void (*describe)(const struct xnn_operator* op, struct tp_plan_info* info);
   void (*release)(struct xnn_operator* op);          // Frees what the operator owns. May be NULL.
   const struct tp_operator_class* also_accepted_as;  // May be NULL.

@@ -3,6 +3,8 @@
 #include "src/base/error.h"
 #include "src/base/hash.h"
 #include "src/base/memory.h"
+#include "src/base/scratch.h"
+#include "src/packing/panels.h"
 
 // Changes whenever packed bytes change meaning, since a caller's cache may outlive the library.
 enum { LAYOUT_VERSION = 1 };
@@ -61,11 +63,15 @@ static enum xnn_status store_in_cache(struct tp_weights* weights,
     return xnn_status_success;
   }
   const size_t bytes = weights->layout.bytes;
+  // This comes first, because a cache may stay locked from reserve_space to look_up_or_insert.
+  struct tp_scratch work;
+  TP_TRY(tp_scratch_acquire(&work, TP_PACKING_BYTES));
   char* space = cache->reserve_space(cache->context, bytes);
   if (space != NULL) {
-    tp_pack(source, &weights->layout, space);
+    tp_pack(source, &weights->layout, space, work.data);
     weights->cache_offset = cache->look_up_or_insert(cache->context, &key, space, bytes);
   }
+  tp_scratch_release(&work);
   if (weights->cache_offset != SIZE_MAX) {
     return xnn_status_success;
   }
@@ -84,12 +90,14 @@ enum xnn_status tp_store_weights(struct tp_weights* weights, const struct tp_wei
   if (cache != NULL) {
     return store_in_cache(weights, source);
   }
+  struct tp_scratch work;
+  TP_TRY(tp_scratch_acquire(&work, TP_PACKING_BYTES));
   weights->data = tp_allocate(source->groups * weights->layout.bytes, "packed weights");
-  if (weights->data == NULL) {
-    return xnn_status_out_of_memory;
+  if (weights->data != NULL) {
+    tp_pack(source, &weights->layout, weights->data, work.data);
   }
-  tp_pack(source, &weights->layout, weights->data);
-  return xnn_status_success;
+  tp_scratch_release(&work);
+  return weights->data != NULL ? xnn_status_success : xnn_status_out_of_memory;
 }
 
 void tp_describe_weights(struct tp_product* product, const struct tp_weights* weights) {

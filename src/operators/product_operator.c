@@ -10,16 +10,15 @@
 #include "src/gemm/run.h"
 #include "src/operators/check_weights.h"
 
-void tp_run_product_operator(const struct xnn_operator* op, pthreadpool_t pool) {
+enum xnn_status tp_run_product_operator(const struct xnn_operator* op, pthreadpool_t pool) {
   const struct tp_product_operator* product = (const struct tp_product_operator*)op;
   const size_t threads = tp_pool_threads(pool);
   if (threads == product->planned_threads) {
-    tp_run_job(&product->job, &product->plan, pool, op->flags);
-  } else {
-    struct tp_plan plan;
-    tp_find_plan(&product->job, threads, &plan);
-    tp_run_job(&product->job, &plan, pool, op->flags);
+    return tp_run_job(&product->job, &product->plan, pool, op->flags);
   }
+  struct tp_plan plan;
+  tp_find_plan(&product->job, threads, &plan);
+  return tp_run_job(&product->job, &plan, pool, op->flags);
 }
 
 void tp_describe_product_operator(const struct xnn_operator* op, struct tp_plan_info* info) {

@@ -29,7 +29,7 @@ static inline struct tp_product_operator* tp_as_product(xnn_operator_t op) {
   return (struct tp_product_operator*)op;
 }
 
-void tp_run_product_operator(const struct xnn_operator* op, pthreadpool_t pool);
+enum xnn_status tp_run_product_operator(const struct xnn_operator* op, pthreadpool_t pool);
 void tp_describe_product_operator(const struct xnn_operator* op, struct tp_plan_info* info);
 void tp_release_product_operator(struct xnn_operator* op);
 

@@ -63,8 +63,7 @@ enum xnn_status tp_softmax_check(const struct tp_softmax_problem* problem) {
 
 enum xnn_status tp_softmax(const struct tp_softmax_problem* problem, pthreadpool_t threadpool) {
   TP_TRY(tp_softmax_check(problem));
-  tp_softmax_run(tp_kernels.softmax, problem, threadpool);
-  return xnn_status_success;
+  return tp_softmax_run(tp_kernels.softmax, problem, threadpool);
 }
 
 // ---- Operators ----
@@ -75,8 +74,8 @@ struct softmax_operator {
   size_t threads;  // Of the pool at reshape.
 };
 
-static void run(const struct xnn_operator* op, pthreadpool_t pool) {
-  tp_softmax_run(tp_kernels.softmax, &((const struct softmax_operator*)op)->problem, pool);
+static enum xnn_status run(const struct xnn_operator* op, pthreadpool_t pool) {
+  return tp_softmax_run(tp_kernels.softmax, &((const struct softmax_operator*)op)->problem, pool);
 }
 
 static void describe(const struct xnn_operator* op, struct tp_plan_info* info) {

@@ -10,9 +10,10 @@
 #include "src/packing/weights.h"
 #include "src/registry/registry.h"
 
-// Columns are brought into scratch a few at a time, as f32 rows, with room for one row of int8
-// after them.
-enum { MAX_COLUMNS = 16, ROW_BYTES = TP_SCRATCH_BYTES - TP_MAX_QUANTIZED_K * 2 };
+// Columns are brought into scratch a few at a time, as f32 rows, with one row of int8 after them.
+enum { MAX_COLUMNS = 16 };
+
+static size_t floats_per_row(size_t k) { return tp_align(k, 16) | 16; }
 
 struct job {
   enum tp_quantization format;
@@ -78,11 +79,10 @@ typedef enum xnn_status (*column_fn)(const struct job* job, size_t column, const
 static enum xnn_status for_each_column(column_fn visit, const struct job* job,
                                        const struct tp_matrix* b, size_t n, float* rows) {
   const struct tp_matrix columns = tp_transposed(b);
-  const size_t stride = tp_align(job->k, 16) | 16;
-  const size_t group = tp_min(MAX_COLUMNS, ROW_BYTES / sizeof(float) / stride);
-  for (size_t first = 0; first < n; first += group) {
+  const size_t stride = floats_per_row(job->k);
+  for (size_t first = 0; first < n; first += MAX_COLUMNS) {
     const struct tp_matrix part = tp_submatrix(&columns, first, 0);
-    const size_t count = tp_min(group, n - first);
+    const size_t count = tp_min(MAX_COLUMNS, n - first);
     tp_gather(rows, stride * sizeof(float), TP_F32, &part, count, job->k);
     for (size_t i = 0; i < count; i++) {
       TP_TRY(visit(job, first + i, rows + i * stride));
@@ -98,14 +98,17 @@ enum xnn_status tp_quantize_columns(enum tp_quantization format, size_t k, size_
                    "k %zu is over the limit of %d, past which 32-bit sums could wrap", k,
                    TP_MAX_QUANTIZED_K);
   }
-  float* scratch = tp_scratch_acquire();
+  const size_t row_bytes = MAX_COLUMNS * floats_per_row(k) * sizeof(float);
+  struct tp_scratch scratch;
+  TP_TRY(tp_scratch_acquire(&scratch, row_bytes + floats_per_row(k)));
+  float* rows = (float*)scratch.data;
   const tp_float_mode caller = tp_enter_kernel_float_mode();
-  const struct job job = {format, k, block_k, values, scales, (int8_t*)scratch + ROW_BYTES};
-  enum xnn_status status = for_each_column(check_column, &job, b, n, scratch);
+  const struct job job = {format, k, block_k, values, scales, (int8_t*)scratch.data + row_bytes};
+  enum xnn_status status = for_each_column(check_column, &job, b, n, rows);
   if (status == xnn_status_success) {
-    status = for_each_column(quantize_column, &job, b, n, scratch);
+    status = for_each_column(quantize_column, &job, b, n, rows);
   }
   tp_write_float_mode(caller);
-  tp_scratch_release(scratch);
+  tp_scratch_release(&scratch);
   return status;
 }

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "src/base/float_mode.h"
-#include "src/base/scratch.h"
 #include "src/packing/column_sums.h"
 #include "src/packing/copy.h"
 #include "src/registry/registry.h"
@@ -183,8 +182,8 @@ static void pack_group(const struct tp_weights_source* source, const struct tp_l
   }
 }
 
-void tp_pack(const struct tp_weights_source* source, const struct tp_layout* layout, char* packed) {
-  char* work = tp_scratch_acquire();
+void tp_pack(const struct tp_weights_source* source, const struct tp_layout* layout, char* packed,
+             char* work) {
   const tp_float_mode caller = tp_enter_kernel_float_mode();
   for (size_t group = 0; group < source->groups; group++) {
     struct tp_matrix values = source->values;
@@ -193,5 +192,4 @@ void tp_pack(const struct tp_weights_source* source, const struct tp_layout* lay
     pack_group(source, layout, &values, packed + group * layout->bytes, work);
   }
   tp_write_float_mode(caller);
-  tp_scratch_release(work);
 }

@@ -42,8 +42,9 @@ const struct tp_family* tp_choose_family(const struct tp_weights_source* source)
 
 struct tp_layout tp_lay_out(const struct tp_weights_source* source, const struct tp_family* family);
 
-// Fills groups * layout->bytes bytes, padding included.
-void tp_pack(const struct tp_weights_source* source, const struct tp_layout* layout, char* packed);
+// Fills groups * layout->bytes bytes, padding included. `work` has TP_PACKING_BYTES.
+void tp_pack(const struct tp_weights_source* source, const struct tp_layout* layout, char* packed,
+             char* work);
 
 // The factor that takes a static layer's sums to its output.
 static inline float tp_requantization_scale(const struct tp_weights_source* source,

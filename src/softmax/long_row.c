@@ -4,10 +4,10 @@
 
 #include <stdatomic.h>
 
+#include "src/base/error.h"
 #include "src/base/parallel.h"
-#include "src/base/scratch.h"
 
-enum { MAX_PARTS = TP_SCRATCH_BYTES / sizeof(float) / TP_BLOCK_CHANNELS };
+enum { MAX_PARTS = 128 };
 
 struct long_row {
   const struct tp_softmax_job* job;
@@ -85,6 +85,11 @@ static struct tp_exp_total add_parts(const struct long_row* row) {
   return whole;
 }
 
+size_t tp_softmax_long_row_bytes(size_t channels) {
+  return tp_align(tp_min(channels, (size_t)MAX_PARTS * TP_BLOCK_CHANNELS), TP_MIN_STAGED) *
+         sizeof(float);
+}
+
 void tp_softmax_long_row(const struct tp_softmax_job* job, size_t index, float* scratch) {
   struct tp_exp_total totals[MAX_PARTS];
   struct long_row row = cut(job, index, totals);
@@ -107,73 +112,70 @@ struct shared_row {
   _Alignas(TP_CACHE_LINE) bool unwritten[MAX_PARTS];  // By task.
 };
 
-static void do_shared_round(struct long_row row, size_t task, bool writes) {
+static void do_shared_round(struct long_row row, size_t task, bool writes, float* scratch) {
   if (writes) {  // Each task adds the totals itself, in the kernels' floating-point mode.
     row.whole = add_parts(&row);
   }
-  float* scratch = row.kept == NULL ? tp_scratch_acquire() : NULL;
   do_round(&row, task, writes, scratch);
-  if (scratch != NULL) {
-    tp_scratch_release(scratch);
-  }
 }
 
 // Waking the pool again would cost much of the gain, so a task that sees the others finish reading
 // goes straight on to write. They may not even have started, so it looks only for about as long as
 // its own reading took.
-static void first_task(const void* context, size_t task) {
+static void first_task(const void* context, size_t task, void* scratch) {
   struct shared_row* shared = (struct shared_row*)context;
   const struct long_row row = shared->row;
-  do_shared_round(row, task, false);
+  do_shared_round(row, task, false, scratch);
   size_t tasks_read = ++shared->tasks_read;
   for (size_t looks = row.visible / row.tasks / 4; tasks_read < row.tasks && looks != 0; looks--) {
     tasks_read = atomic_load_explicit(&shared->tasks_read, memory_order_acquire);
   }
   if (tasks_read == row.tasks) {
-    do_shared_round(row, task, true);
+    do_shared_round(row, task, true, scratch);
   } else {
     shared->unwritten[task] = true;
   }
 }
 
-static void second_task(const void* context, size_t task) {
+static void second_task(const void* context, size_t task, void* scratch) {
   const struct shared_row* shared = context;
   if (shared->unwritten[task]) {
-    do_shared_round(shared->row, task, true);
+    do_shared_round(shared->row, task, true, scratch);
   }
 }
 
-// Callers that hold a scratch block while they wait for a pool. Most blocks must stay free for the
-// tasks that they may be waiting behind; any further caller reads its row twice instead.
-enum { MAX_HOLDERS = 4 };
-static atomic_int holders;
-
-void tp_softmax_share_row(const struct tp_softmax_job* job, size_t index, size_t threads,
-                          pthreadpool_t pool, uint32_t flags) {
+static void share_row(const struct tp_softmax_job* job, size_t index, const struct tp_team* team,
+                      uint32_t flags) {
   _Alignas(TP_CACHE_LINE) struct tp_exp_total totals[MAX_PARTS];
   struct shared_row shared = {
       .row = cut(job, index, totals), .job = *job, .problem = *job->problem};
   struct long_row* row = &shared.row;
   row->job = &shared.job;
   shared.job.problem = &shared.problem;
-  row->tasks = tp_min(threads, row->parts);
+  row->tasks = tp_min(team->workers, row->parts);
   row->kept = staging_output(row);
-  const bool wants_block = row->kept == NULL && can_keep(row);
-  if (wants_block && holders++ < MAX_HOLDERS) {
-    row->kept = tp_scratch_acquire();
+  if (row->kept == NULL && can_keep(row)) {
+    row->kept = (float*)team->shared;
   }
-  tp_run_tasks(first_task, &shared, row->tasks, threads, pool, flags);
+  tp_run_round(team, first_task, &shared, row->tasks, flags);
   size_t unwritten = 0;
   for (size_t task = 0; task < row->tasks; task++) {
     unwritten += shared.unwritten[task];
   }
   if (unwritten != 0) {
-    tp_run_tasks(second_task, &shared, row->tasks, unwritten, pool, flags);
+    tp_run_round(team, second_task, &shared, row->tasks, flags);
   }
-  if (wants_block) {
-    if (row->kept != NULL) {
-      tp_scratch_release(row->kept);
-    }
-    holders--;
+}
+
+enum xnn_status tp_softmax_share_rows(const struct tp_softmax_job* job, size_t threads,
+                                      pthreadpool_t pool) {
+  const struct tp_softmax_problem* problem = job->problem;
+  struct tp_team team;
+  TP_TRY(tp_form_team(&team, pool, threads, TP_BLOCK_CHANNELS * sizeof(float),
+                      tp_softmax_long_row_bytes(problem->channels)));
+  for (size_t row = 0; row < problem->rows; row++) {
+    share_row(job, row, &team, row + 1 == problem->rows ? problem->flags : 0);
   }
+  tp_release_team(&team);
+  return xnn_status_success;
 }

@@ -3,10 +3,12 @@
 
 #include "src/softmax/block.h"
 
-// Does row `index` on this thread, which holds the scratch block `scratch`.
+// The scratch that tp_softmax_long_row() needs for rows of up to `channels`.
+size_t tp_softmax_long_row_bytes(size_t channels);
+
+// Does row `index` on this thread.
 void tp_softmax_long_row(const struct tp_softmax_job* job, size_t index, float* scratch);
 
-// Gives the same bits on up to `threads` threads. The caller holds no scratch block.
-// flags: XNN_FLAG_DONT_SPIN_WORKERS.
-void tp_softmax_share_row(const struct tp_softmax_job* job, size_t index, size_t threads,
-                          pthreadpool_t pool, uint32_t flags);
+// Does every row, each on up to `threads` threads, and gives the same bits.
+enum xnn_status tp_softmax_share_rows(const struct tp_softmax_job* job, size_t threads,
+                                      pthreadpool_t pool);

@@ -1,14 +1,13 @@
 #include "src/softmax/softmax.h"
 
 #include "src/base/parallel.h"
-#include "src/base/scratch.h"
 #include "src/softmax/long_row.h"
 
 enum {
   // From this length, a lone block of f32 rows is staged in its output, which spares the scratch.
   MIN_CHANNELS_IN_OUTPUT = 64,
-  // So few floats are staged on the stack, which is quicker still.
-  STACK_FLOATS = 256,
+  // So few floats are always staged in scratch, which is quicker still.
+  FEW_FLOATS = 256,
   // Work counts elements, and a row costs this many more.
   ROW_WORK = 24,
   // What repays a thread that takes whole rows, and one that takes part of a row.
@@ -24,6 +23,7 @@ struct plan {
   struct tp_softmax_job job;
   size_t threads;
   size_t tasks;
+  size_t staging_bytes;
   bool shares_rows;
 };
 
@@ -53,7 +53,20 @@ TP_INLINE void make_plan(struct plan* plan, const struct tp_softmax_kernels* ker
   }
 }
 
-static void do_rows(const void* context, size_t task) {
+// The scratch that a task of whole rows needs, or 0 if it stages them in the output.
+TP_INLINE size_t staging_bytes(const struct tp_softmax_job* job) {
+  const struct tp_softmax_problem* problem = job->problem;
+  if (problem->channels > TP_BLOCK_CHANNELS) {
+    return tp_softmax_long_row_bytes(problem->channels);
+  }
+  const size_t floats = job->block_rows * tp_align(problem->channels, TP_MIN_STAGED);
+  const bool in_output = floats > FEW_FLOATS && job->stages_in_output &&
+                         problem->rows <= job->block_rows &&
+                         problem->channels >= MIN_CHANNELS_IN_OUTPUT;
+  return in_output ? 0 : floats * sizeof(float);
+}
+
+static void do_rows(const void* context, size_t task, void* scratch) {
   const struct plan* plan = context;
   const struct tp_softmax_job* job = &plan->job;
   const struct tp_softmax_problem* problem = job->problem;
@@ -63,15 +76,6 @@ static void do_rows(const void* context, size_t task) {
     row = task * share;
     end = tp_min(row + share, end);
   }
-  _Alignas(TP_CACHE_LINE) float on_stack[STACK_FLOATS];
-  const bool is_small =
-      problem->channels <= STACK_FLOATS &&
-      job->block_rows * tp_align(problem->channels, TP_MIN_STAGED) <= STACK_FLOATS;
-  const bool in_output = job->stages_in_output && problem->rows <= job->block_rows &&
-                         problem->channels >= MIN_CHANNELS_IN_OUTPUT &&
-                         problem->channels <= TP_BLOCK_CHANNELS;
-  float* held = is_small || in_output ? NULL : tp_scratch_acquire();
-  float* scratch = is_small ? on_stack : held;
   while (row < end) {
     const size_t visible = tp_visible_channels(problem, row);
     size_t rows = 1;
@@ -83,28 +87,24 @@ static void do_rows(const void* context, size_t task) {
       const bool grows = visible < problem->channels;
       const size_t longest = tp_min(problem->channels, TP_BLOCK_CHANNELS);
       rows = grows ? tp_min(end - row, longest - visible + 1) : end - row;
-      tp_softmax_rows(job, row, rows, visible, grows, scratch);
+      tp_softmax_rows(job, row, rows, visible, grows, plan->staging_bytes != 0 ? scratch : NULL);
     }
     row += rows;
   }
-  if (held != NULL) {
-    tp_scratch_release(held);
-  }
 }
 
-void tp_softmax_run(const struct tp_softmax_kernels* kernels,
-                    const struct tp_softmax_problem* problem, pthreadpool_t pool) {
+enum xnn_status tp_softmax_run(const struct tp_softmax_kernels* kernels,
+                               const struct tp_softmax_problem* problem, pthreadpool_t pool) {
   struct plan plan;
   const bool is_small = problem->rows * (problem->channels + ROW_WORK) < THREAD_WORK;
   make_plan(&plan, kernels, problem, is_small ? 1 : tp_pool_threads(pool));
-  if (!plan.shares_rows) {
-    tp_run_tasks(do_rows, &plan, plan.tasks, plan.threads, pool, problem->flags);
-    return;
+  if (plan.shares_rows) {
+    return tp_softmax_share_rows(&plan.job, plan.threads, pool);
   }
-  for (size_t row = 0; row < problem->rows; row++) {
-    tp_softmax_share_row(&plan.job, row, plan.threads, pool,
-                         row + 1 == problem->rows ? problem->flags : 0);
-  }
+  plan.staging_bytes = staging_bytes(&plan.job);
+  return tp_run_tasks(
+      (struct tp_tasks){do_rows, &plan, plan.tasks, plan.threads, plan.staging_bytes}, pool,
+      problem->flags);
 }
 
 struct tp_plan_info tp_softmax_plan(const struct tp_softmax_kernels* kernels,

@@ -4,8 +4,9 @@
 #include "src/softmax/kernels.h"
 
 // The problem has been checked. Its type may also be TP_U8, with a scale and no mask or option.
-void tp_softmax_run(const struct tp_softmax_kernels* kernels,
-                    const struct tp_softmax_problem* problem, pthreadpool_t pool);
+// Fails, with nothing written, if there is no memory for scratch.
+enum xnn_status tp_softmax_run(const struct tp_softmax_kernels* kernels,
+                               const struct tp_softmax_problem* problem, pthreadpool_t pool);
 
 // What tp_softmax_run() would do with a pool of `threads`. It reads no matrix.
 struct tp_plan_info tp_softmax_plan(const struct tp_softmax_kernels* kernels,
