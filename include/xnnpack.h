@@ -186,8 +186,9 @@ enum xnn_status xnn_setup_fully_connected_nc_bf16_f32(xnn_operator_t op, const v
 
 // ---- Fully connected, quantized ----
 //
-// 4-bit kernels hold the even index in the low nibble. Unless stated otherwise,
-// their zero point is 8 (nibble - 8) or 0 (two's complement).
+// 4-bit kernels fill each byte from its low nibble. Each row starts on a new byte, unless the
+// kernel is transposed: then the nibbles run on from row to row. Unless stated otherwise, their
+// zero point is 8 (nibble - 8) or 0 (two's complement).
 
 // output = (bias + sum(input * kernel)) * kernel_scale
 enum xnn_status xnn_create_fully_connected_nc_f32_qc8w(

@@ -114,6 +114,28 @@ TEST(FullyConnected, TakesOneBlockAsLongAsTheLongestRow) {
   EXPECT_TRUE(AllAre(batch.output, -8.0 * 255 * 65536));
 }
 
+TEST(FullyConnected, TransposedNibblesRunOnAcrossRows) {
+  // The rows [1, 2, 3], [4, 5, 6] and [7, -8, -7], with zero point 0.
+  Layer small(FindVariant("qd8_f32_qc4w"), 3, 3, XNN_FLAG_TRANSPOSE_WEIGHTS);
+  small.kernel = Array::Of(TP_U8, {0x21, 0x43, 0x65, 0x87, 0xF9});
+  Batch digits = small.MakeBatch(1);
+  digits.input = Array::Of(TP_I8, {100, 10, 1});
+  ASSERT_OK(small.RunOnce(digits));
+  EXPECT_TRUE(digits.output.SameBits(Array::Of(TP_F32, {147, 242, 353})));
+
+  Random random(7);
+  for (const Variant& variant : Variants()) {
+    if (!variant.nibbles() || !variant.transposable()) continue;
+    for (const Shape& shape : {Shape{2, 19, 64}, {2, 1, 33}, {2, 129, 35}, {2, 63, 1}}) {
+      Layer layer(variant, variant.ValidK(shape.k), shape.n, XNN_FLAG_TRANSPOSE_WEIGHTS);
+      layer.Randomize(random, true);
+      const Batch batch = layer.RandomBatch(shape.m, random, true);
+      ASSERT_OK(layer.RunOnce(batch));
+      ASSERT_EQ(layer.Mismatch(batch, true), "");
+    }
+  }
+}
+
 TEST(FullyConnected, CopiesItsWeightsAndServesOneBatchSizeAfterAnother) {
   ForEachLayer([](Layer layer) {
     Layer lent = layer;

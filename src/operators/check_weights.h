@@ -12,12 +12,12 @@ static inline unsigned tp_partner_types(enum tp_type type) {
   return tp_type_in(type, TP_FLOAT_TYPES) ? TP_FLOAT_TYPES : TP_TYPE_BIT(type);
 }
 
-// A k x n view of an [n][k] array, or with `is_gio` of a [k][n] one. 4-bit rows start on a byte.
+// A k x n view of an [n][k] array, or with `is_gio` of a [k][n] one. As in XNNPACK, each 4-bit row
+// of an [n][k] array starts on a byte, but the nibbles of a [k][n] one run on from row to row.
 static inline struct tp_matrix tp_dense_weights(enum tp_type type, const void* data, size_t k,
                                                 size_t n, bool is_gio) {
-  const size_t length = is_gio ? n : k;
-  const size_t stride = length + (type == TP_U4 ? length % 2 : 0);
-  return is_gio ? tp_row_major(type, data, stride) : tp_column_major(type, data, stride);
+  return is_gio ? tp_row_major(type, data, n)
+                : tp_column_major(type, data, type == TP_U4 ? tp_align(k, 2) : k);
 }
 
 // A blocks x n view of [n][k / block_size] scales. The block size need not be checked yet.

@@ -50,6 +50,18 @@ static void pack_goi(const struct tp_panels* panels, const struct tp_matrix* b, 
   }
 }
 
+// Gives each nibble of `part`, which starts on a byte, a byte of its own in `work`. The converter
+// starts only on a low nibble, so even and odd rows go separately: if the stride is odd, an odd row
+// starts one nibble early, and that nibble lands in the unused end of the row above.
+static void widen_nibbles(char* work, const struct tp_matrix* part, size_t rows, size_t columns) {
+  const size_t pair_bytes = part->row_stride;
+  const size_t early = part->row_stride % 2;
+  const struct tp_rows even = {part->data, pair_bytes, (rows + 1) / 2, columns, TP_U4};
+  const struct tp_rows odd = {element_at(part, 1, 0), pair_bytes, rows / 2, columns + early, TP_U4};
+  tp_kernels.converter->convert(work, (size_t)2 * WORK_STRIDE, TP_U8, &even);
+  tp_kernels.converter->convert(work + WORK_STRIDE - early, (size_t)2 * WORK_STRIDE, TP_U8, &odd);
+}
+
 static void pack_gio_piece(const struct tp_panel* panel, enum tp_type type,
                            const struct tp_matrix* b, size_t first_k, size_t k, size_t column,
                            size_t columns, char* work) {
@@ -66,9 +78,7 @@ static void pack_gio_piece(const struct tp_panel* panel, enum tp_type type,
   }
   struct tp_rows rows = {work, WORK_STRIDE, k, columns, type};
   if (type == TP_U4) {
-    tp_kernels.converter->convert(
-        work, WORK_STRIDE, TP_U8,
-        &(struct tp_rows){part.data, part.row_stride / 2, k, columns, TP_U4});
+    widen_nibbles(work, &part, k, columns);
   } else if (converts) {
     tp_gather(work, WORK_STRIDE, type, &part, k, columns);
   } else {

@@ -41,7 +41,7 @@ TP_INLINE struct tp_panel tp_panel_at(const struct tp_panels* panels, size_t k, 
 }
 
 // Converts floats to the panels' type, and copies integers bit for bit. Padding is zero.
-// A TP_U4 matrix has one stride of 1, and the other is even.
+// A TP_U4 matrix has a column stride of 1, or else a row stride of 1 and an even column stride.
 // `is_cold` says that `b` is more likely in memory than in cache.
 void tp_pack_panels(const struct tp_panels* panels, const struct tp_matrix* b, size_t k, size_t n,
                     bool is_cold, char* work);

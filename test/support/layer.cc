@@ -79,7 +79,7 @@ Layer::Layer(const Variant& kind, size_t input_channels, size_t output_channels,
 
 size_t Layer::KernelSize() const {
   if (!variant->nibbles()) return k * n;
-  return Transposed(*this) ? k * ((n + 1) / 2) : n * ((k + 1) / 2);
+  return Transposed(*this) ? (k * n + 1) / 2 : n * ((k + 1) / 2);
 }
 
 size_t Layer::ScaleCount() const {
@@ -95,8 +95,9 @@ double Layer::Weight(size_t k_index, size_t n_index) const {
     const double value = kernel[row * columns + column] - kernel_zero_point;
     return (flags & XNN_FLAG_FP32_STATIC_WEIGHTS) != 0 ? RoundTo(TP_F16, value) : value;
   }
-  const int byte = kernel.as<uint8_t>()[row * ((columns + 1) / 2) + column / 2];
-  const int nibble = column % 2 == 0 ? byte % 16 : byte / 16;
+  const size_t index = row * (Transposed(*this) ? n : k + k % 2) + column;
+  const int byte = kernel.as<uint8_t>()[index / 2];
+  const int nibble = index % 2 == 0 ? byte % 16 : byte / 16;
   const bool twos_complement = kernel_zero_point == 0 && variant->family != Family::kScaledFloat;
   return twos_complement ? (nibble ^ 8) - 8 : nibble - kernel_zero_point;
 }
