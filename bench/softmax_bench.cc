@@ -193,7 +193,8 @@ void add_instruction_set(const tp_softmax_kernels* kernels, const char* isa, tp_
   pass("scale", Pass::kScale);
   whole(kNetworks, {"whole", 1, false, 0, 1});
   if (type == TP_U8) return;
-  if (kernels->readers[type][tp_logits_plain]->overlaps) pass("exp_and_scale", Pass::kExpAndScale);
+  if (kernels->readers[type][tp_logits_plain]->writes_earlier_block)
+    pass("exp_and_scale", Pass::kExpAndScale);
   if (type == TP_F32) pass("exp_staged", Pass::kExpStaged);
   pass("subtract", Pass::kSubtract);
   whole({{1, 128256}, {384, 384}}, {"two_threads", 1, false, 0, 2});

@@ -179,7 +179,7 @@ TEST(SoftmaxKernel, ExpOfAnyMaskValueIsZero) {
 TEST(SoftmaxKernel, ExpWritesTheEarlierBlockAsScaleWould) {
   ForEachPass([](const tp_softmax_reader& reader, const tp_softmax_writer& writer, Block& b) {
     tp_softmax_block earlier = b.block;
-    if (!reader.overlaps || earlier.channels <= earlier.growth * earlier.rows) return;
+    if (!reader.writes_earlier_block || earlier.channels <= earlier.growth * earlier.rows) return;
     earlier.channels -= earlier.growth * earlier.rows;
     const Array expected = b.output.Fill(7).CopyAs(b.output.type());
     for (size_t at = 0; at < expected.size(); at++) {

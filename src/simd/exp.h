@@ -4,9 +4,13 @@
 //   v_exp_over(x, power)  e^x / 2^power, for a whole power of magnitude 256 at most
 //   v_exp_lifted(x)       e^x * 2^EXP_LIFT
 //
-// The last two take any x, and round no difference such as x - max. They are made for ratios: that
-// of two results is within 1e-6 relative. In all three, x = 0 is exact, results under 2^-126 are
-// zero, those past 2^127 may be infinite, and NaN stays NaN.
+// The last two take any x, and keep the result in range by a power of two, which is exact, where
+// subtracting a maximum from x would round. They are made for ratios: that of two results is within
+// 1e-6 relative. In all three, x = 0 is exact, results under 2^-126 are zero, those past 2^127 may
+// be infinite, and NaN stays NaN.
+//
+// AVX-512 looks up a table, and the other sets evaluate a polynomial. The forms whose names end in
+// _by_polynomial do that everywhere, so they give the same bits on every set that has FMA.
 #pragma once
 
 #include "src/simd/simd.h"
@@ -31,13 +35,34 @@ TP_INLINE void v_keep_in_register(vf32* v) {
 #endif
 }
 
-// x - n ln 2. With a fused multiply-add, one step is off by only 2e-9 n.
+// x - n ln 2. With FMA, ln 2 rounded to f32 is off by only 2e-9, and `precise` adds that rest too.
 TP_INLINE vf32 exp_remainder(vf32 x, vf32 n, bool precise) {
-  if (!SIMD_HAS_FMA) {  // The first part is short enough to multiply exactly.
+  if (!SIMD_HAS_FMA) {  // ln 2 in two parts, the first so short that n times it is exact.
     return v_fma(n, v_splat(0x1.BD0106p-13F), v_fma(n, v_splat(-0x1.63p-1F), x));
   }
   const vf32 r = v_fma(n, v_splat(-EXP_LN_2), x);
   return precise ? v_fma(n, v_splat(0x1.05C61p-29F), r) : r;
+}
+
+// e^x / 2^power, from a polynomial for e^r. The result must not be far past 2^128.
+TP_INLINE vf32 exp_polynomial(vf32 x, vf32 power, bool precise) {
+  // Adding this rounds to a whole n, and leaves n - power in the low bits, biased as an exponent.
+  const vf32 shifter = (0x1.8p23F + 127) - power;
+  x = v_max(power * EXP_LN_2 - 88.0F, x);  // From here down, that exponent is 0.
+  const vf32 shifted = v_fma(x, v_splat(EXP_LOG2_E), shifter);
+  const vf32 r = exp_remainder(x, shifted - shifter, precise);
+  vf32 p = v_fma(r, v_splat(0x1.0fa8p-7F), v_splat(0x1.573ab8p-5F));
+  p = v_fma(r, p, v_splat(0x1.555a6cp-3F));
+  p = v_fma(r, p, v_splat(0x1.fffdc4p-2F));
+  p = v_fma(r, p, v_splat(0x1.fffff6p-1F));
+  p = v_fma(r, p, v_splat(1.0F));
+  return p * (vf32)((vu32)shifted << 23);
+}
+
+TP_INLINE vf32 v_exp_by_polynomial(vf32 x) { return exp_polynomial(x, v_splat(0.0F), true); }
+
+TP_INLINE vf32 v_exp_over_by_polynomial(vf32 x, vf32 power) {
+  return exp_polynomial(v_min(power * EXP_LN_2 + 89.0F, x), power, false);
 }
 
 #if SIMD_BYTES == 64
@@ -69,8 +94,9 @@ TP_INLINE vf32 v_exp(vf32 x) {
                           n);
 }
 
-// The same in seven instructions, as factor * mantissa * 2^floor(n). Taking n too low by 46/32 puts
-// r near 1, where the parabola is a multiple of r^2 + c, and the table absorbs the multiple.
+// A quicker form for any x: factor * e^x is the result times 2^floor(n). Taking n too low by 46/32
+// puts r near 1. There the best parabola for e^r is a multiple of r^2 + c, which takes one
+// instruction, and the table absorbs the multiple.
 // Nothing is clamped: rounding toward zero keeps overflows finite, and scalef turns even NaN into
 // zero when n is -infinity.
 TP_INLINE vf32 exp_mantissa(vf32 x, float factor, vf32* n) {
@@ -102,27 +128,8 @@ TP_INLINE vf32 v_exp_lifted(vf32 x) {
 
 #else
 
-// The result must not be far past 2^128.
-TP_INLINE vf32 exp_polynomial(vf32 x, vf32 power, bool precise) {
-  // Adding this rounds to a whole n, and leaves n - power in the low bits, biased as an exponent.
-  const vf32 shifter = (0x1.8p23F + 127) - power;
-  x = v_max(power * EXP_LN_2 - 88.0F, x);
-  const vf32 shifted = v_fma(x, v_splat(EXP_LOG2_E), shifter);
-  const vf32 r = exp_remainder(x, shifted - shifter, precise);
-  vf32 p = v_fma(r, v_splat(0x1.0fa8p-7F), v_splat(0x1.573ab8p-5F));
-  p = v_fma(r, p, v_splat(0x1.555a6cp-3F));
-  p = v_fma(r, p, v_splat(0x1.fffdc4p-2F));
-  p = v_fma(r, p, v_splat(0x1.fffff6p-1F));
-  p = v_fma(r, p, v_splat(1.0F));
-  return p * (vf32)((vu32)shifted << 23);
-}
-
-TP_INLINE vf32 v_exp(vf32 x) { return exp_polynomial(x, v_splat(0.0F), true); }
-
-TP_INLINE vf32 v_exp_over(vf32 x, vf32 power) {
-  return exp_polynomial(v_min(power * EXP_LN_2 + 89.0F, x), power, false);
-}
-
+TP_INLINE vf32 v_exp(vf32 x) { return v_exp_by_polynomial(x); }
+TP_INLINE vf32 v_exp_over(vf32 x, vf32 power) { return v_exp_over_by_polynomial(x, power); }
 TP_INLINE vf32 v_exp_lifted(vf32 x) { return v_exp_over(x, v_splat(-EXP_LIFT)); }
 
 #endif

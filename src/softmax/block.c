@@ -3,6 +3,7 @@
 // Softmax needs the largest logit only to keep e^logit in range, and for most rows f32 has range to
 // spare. So a row is first read without it, and its sum tells whether anything was lost. If so, the
 // row is done again from its maximum. Either way its bits depend on nothing but its own values.
+// Log-softmax and consistent arithmetic always start from the maximum.
 #include "src/softmax/block.h"
 
 #include <float.h>
@@ -19,7 +20,8 @@ void tp_softmax_prepare(struct tp_softmax_job* job, const struct tp_softmax_kern
   job->kernels = kernels;
   job->scale = problem->scale != 0.0F ? problem->scale : 1.0F;
   job->logarithmic = (problem->flags & TP_SOFTMAX_LOG) != 0;
-  job->stages_in_output = problem->type == TP_F32 && problem->output != problem->input;
+  job->consistent = (problem->flags & XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC) != 0;
+  job->can_stage_in_output = problem->type == TP_F32 && problem->output != problem->input;
   job->widens_mask = false;
   enum tp_logit_form form =
       job->scale != 1.0F || problem->type == TP_U8 ? tp_logits_scaled : tp_logits_plain;
@@ -45,7 +47,7 @@ TP_INLINE struct tp_softmax_block block_of(const struct tp_softmax_job* job, siz
   struct tp_softmax_block block = {
       .rows = 1,
       .channels = count,
-      .input = (const char*)problem->input + (row * problem->input_stride + channel) * bytes,
+      .input = tp_softmax_input(problem, row, channel),
       .input_stride = problem->input_stride * bytes,
       .scale = job->scale,
       .staged = (char*)staged,
@@ -70,7 +72,9 @@ static struct tp_exp_total total_of_staged(const struct tp_softmax_job* job, flo
                                            size_t count, float maximum) {
   struct tp_exp_total total = {0};
   if (maximum != -INFINITY) {
-    // Subtracting the maximum rounds, unless it is so large that the logits that count are close.
+    // Dividing by a power of two near e^maximum is exact, where subtracting the maximum from each
+    // logit would round. Past the largest power, subtracting is exact too: the logits that matter
+    // are then within a factor of 2 of the maximum. The 2 below keeps the largest term over 1.
     const float power = maximum * (float)M_LOG2E - 2;
     if (!job->logarithmic && fabsf(power) <= (float)TP_SOFTMAX_MAX_POWER) {
       total.power = (float)(int)power;
@@ -78,7 +82,9 @@ static struct tp_exp_total total_of_staged(const struct tp_softmax_job* job, flo
       total.shift = maximum;
     }
   }
-  total.sum = job->kernels->exp_staged(staged, count, total.shift, total.power, !job->logarithmic);
+  const tp_exp_staged_fn exp_staged =
+      job->consistent ? job->kernels->exp_staged_consistently : job->kernels->exp_staged;
+  total.sum = exp_staged(staged, count, total.shift, total.power, !job->logarithmic);
   return total;
 }
 
@@ -90,8 +96,9 @@ static struct tp_exp_total read_from_maximum(const struct tp_softmax_job* job, s
   return total_of_staged(job, staged, count, maximum);
 }
 
-// A sum is 0 only if all of its row is masked. This gives the divisor for such a row too.
-static double usable_sum(const struct tp_softmax_job* job, double sum) {
+// What to divide a row by. Its sum is 0 only if all of it is masked, and the row is then to become
+// zeros or NaN.
+static double divisor_for(const struct tp_softmax_job* job, double sum) {
   if (sum != 0.0) {
     return sum;
   }
@@ -103,12 +110,12 @@ void tp_softmax_write_hidden(const struct tp_softmax_job* job, size_t row, size_
   const enum tp_type type = job->problem->type;
   char* hidden = tp_softmax_output(job->problem, row, visible);
   const size_t bytes = (job->problem->channels - visible) * tp_type_bytes(type);
-  const bool is_nan = isnan(usable_sum(job, sum));
+  const bool is_nan = isnan(divisor_for(job, sum));
   if (is_nan || !job->logarithmic) {  // All ones is a NaN in each type.
     memset(hidden, is_nan ? 0xFF : 0, bytes);
     return;
   }
-  // -infinity, as often as it fits in 32 bits.
+  // Writes 32 bits' worth of -infinity, and then keeps doubling what has been written.
   static const uint32_t patterns[] = {
       [TP_F16] = 0xFC00FC00, [TP_BF16] = 0xFF80FF80, [TP_F32] = 0xFF800000};
   size_t done = tp_min(bytes, sizeof(patterns[0]));
@@ -122,14 +129,15 @@ static float* staged_row(const struct tp_softmax_block* block, size_t index) {
   return (float*)(block->staged + index * block->staged_stride);
 }
 
-// Totals each staged row from its maximum, which becomes the shift that was used.
+// Sums the exponentials of each staged row, and replaces its maximum by what was subtracted from
+// its logits.
 static void sum_from_maxima(const struct tp_softmax_job* job, const struct tp_softmax_block* block,
                             float* maxima, float* sums) {
   for (size_t i = 0; i < block->rows; i++) {
     const struct tp_exp_total total =
         total_of_staged(job, staged_row(block, i), block->channels + i * block->growth, maxima[i]);
     maxima[i] = total.shift;
-    sums[i] = (float)usable_sum(job, total.sum);
+    sums[i] = (float)divisor_for(job, total.sum);
   }
 }
 
@@ -139,18 +147,29 @@ static void write_logarithms(const struct tp_softmax_job* job, const struct tp_s
   job->reader->max(block, maxima);
   sum_from_maxima(job, block, maxima, sums);
   for (size_t i = 0; i < block->rows; i++) {
-    logarithms[i] = logf(sums[i]);
+    // C libraries differ in the last bit of logf(). Rounding log() to f32 hides such differences.
+    logarithms[i] = job->consistent ? (float)log((double)sums[i]) : logf(sums[i]);
   }
   job->writer->subtract(block, maxima, logarithms);
 }
 
-// Reads a block from its maxima, if these prove that every row would be out of range.
+static void write_from_maxima(const struct tp_softmax_job* job,
+                              const struct tp_softmax_block* block, float* sums) {
+  float maxima[TP_BLOCK_ROWS];
+  job->reader->max(block, maxima);
+  sum_from_maxima(job, block, maxima, sums);
+  job->writer->scale(block, sums);
+}
+
+// Reads a block from its maxima, but only if they prove that the exp pass would find every row out
+// of range. The bits are then those that trying that pass first would have led to.
 static bool read_if_all_out(const struct tp_softmax_job* job, const struct tp_softmax_block* block,
                             float* sums) {
   float maxima[TP_BLOCK_ROWS];
   job->reader->max(block, maxima);
   for (size_t i = 0; i < block->rows; i++) {
-    // Lifted, e^53 is over the limit, and TP_BLOCK_CHANNELS times e^-26 is under 1.
+    // Times 2^TP_SOFTMAX_LIFT, e^53 alone is over TP_SOFTMAX_SUM_LIMIT, and a whole row of e^-26
+    // sums to less than 1.
     if (maxima[i] > -26.0F && maxima[i] < 53.0F) {
       return false;
     }
@@ -173,7 +192,7 @@ static size_t read_block(const struct tp_softmax_job* job, const struct tp_softm
   for (size_t i = 0; i < block->rows; i++) {
     if (!tp_sum_in_range(sums[i])) {
       const size_t count = block->channels + i * block->growth;
-      sums[i] = (float)usable_sum(
+      sums[i] = (float)divisor_for(
           job, read_from_maximum(job, row + i, 0, count, staged_row(block, i)).sum);
       out++;
     }
@@ -210,14 +229,17 @@ void tp_softmax_rows(const struct tp_softmax_job* job, size_t row, size_t rows, 
     rows -= block.rows;
     if (job->logarithmic) {
       write_logarithms(job, &block, sums);
+    } else if (job->consistent) {
+      write_from_maxima(job, &block, sums);
     } else {
       const size_t out = read_block(job, &block, row, sums, earlier, all_out);
-      // A widened mask occupies the staged row, which is good for one reading and holds nothing
-      // else.
+      // A widened mask lies in the staged row, and the first pass overwrites it. That rules out
+      // both trying the max pass first and leaving staged values for the next block to write.
       all_out = out == block.rows && !job->widens_mask;
-      // A row that was out of range may be NaN, and then its hidden channels are not zeros.
+      // The next block would write zeros for hidden channels, which is wrong for a row of NaN. Only
+      // a row that was out of range can be one.
       const bool defers =
-          job->reader->overlaps && !job->widens_mask && out == 0 && rows >= block.rows;
+          job->reader->writes_earlier_block && !job->widens_mask && out == 0 && rows >= block.rows;
       earlier = defers ? block.output : NULL;
       if (!defers) {
         job->writer->scale(&block, sums);
@@ -231,8 +253,8 @@ void tp_softmax_rows(const struct tp_softmax_job* job, size_t row, size_t rows, 
   }
 }
 
-// Whether a segment's first logits suggest that its sum will be in range. This spares most of the
-// wasted pass to a vocabulary whose logits are all far from zero.
+// Whether a segment's first logits suggest that its sum will be in range. Some language models put
+// all their logits far from zero, and trying the exp pass on a whole segment would be wasted.
 static bool looks_in_range(const struct tp_softmax_job* job, size_t row, size_t channel,
                            size_t count, float* staged) {
   enum { SAMPLE = 32 };
@@ -243,7 +265,7 @@ static bool looks_in_range(const struct tp_softmax_job* job, size_t row, size_t 
 
 struct tp_exp_total tp_softmax_read_segment(const struct tp_softmax_job* job, size_t row,
                                             size_t channel, size_t count, float* staged) {
-  if (!job->logarithmic && looks_in_range(job, row, channel, count, staged)) {
+  if (!job->logarithmic && !job->consistent && looks_in_range(job, row, channel, count, staged)) {
     const struct tp_softmax_block block = block_of(job, row, channel, count, staged);
     float sum;
     if (job->reader->exp(&block, &sum, NULL)) {
@@ -253,14 +275,14 @@ struct tp_exp_total tp_softmax_read_segment(const struct tp_softmax_job* job, si
   return read_from_maximum(job, row, channel, count, staged);
 }
 
-// a's unit, in b's.
+// a's unit divided by b's. Beyond 2^500 the smaller total makes no difference, so it stops there.
 static double relative_unit(struct tp_exp_total a, struct tp_exp_total b) {
   const double log2 = ((double)a.shift - b.shift) * M_LOG2E + (a.power - b.power);
   return log2 == 0.0 ? 1.0 : exp2(fmin(fmax(log2, -500.0), 500.0));
 }
 
 struct tp_exp_total tp_add_exp_totals(struct tp_exp_total a, struct tp_exp_total b) {
-  if (a.sum == 0.0 || b.sum == 0.0) {  // Its unit means nothing.
+  if (a.sum == 0.0 || b.sum == 0.0) {  // Masked channels alone have no meaningful unit.
     return a.sum == 0.0 ? b : a;
   }
   const double unit = relative_unit(a, b);
@@ -279,21 +301,26 @@ void tp_softmax_write_segment(const struct tp_softmax_job* job, size_t row, size
                                    .channels = count,
                                    .staged = (char*)staged,
                                    .output = tp_softmax_output(job->problem, row, channel)};
-  double divisor = usable_sum(job, whole.sum);
+  double divisor = divisor_for(job, whole.sum);
   if (job->logarithmic) {
     const float logarithm = (float)log(divisor);
     job->writer->subtract(&block, &whole.shift, &logarithm);
     return;
   }
+  // The staged values are in the segment's unit, so the row's sum must be too.
   divisor *= own.sum != 0.0 ? relative_unit(whole, own) : 1.0;
-  if (divisor > 1 / FLT_MIN && own.sum >= divisor * FLT_MIN) {
-    // f32 holds the results but not the divisor, so divide in two steps.
+  if (divisor > 1 / FLT_MIN) {          // f32 cannot hold the divisor's reciprocal.
+    if (own.sum < divisor * FLT_MIN) {  // Nor can it hold any of the results.
+      memset(block.output, 0, count * tp_type_bytes(job->problem->type));
+      return;
+    }
+    // Dividing by the segment's own sum first leaves a divisor that is in range.
     struct tp_softmax_block in_place = block;
     in_place.output = block.staged;
     const float own_sum = (float)own.sum;
     job->kernels->writers[TP_F32]->scale(&in_place, &own_sum);
     divisor /= own_sum;
   }
-  const float rounded = divisor > FLT_MAX ? FLT_MAX : (float)divisor;
+  const float rounded = (float)divisor;
   job->writer->scale(&block, &rounded);
 }

@@ -1,4 +1,4 @@
-// A block is what stays in the first-level cache between passes: several rows, or part of one.
+// Runs the passes of kernels.h over blocks: several whole rows, or one segment of a long row.
 #pragma once
 
 #include "src/softmax/kernels.h"
@@ -15,11 +15,15 @@ struct tp_softmax_job {
   size_t block_rows;
   float scale;
   bool logarithmic;
-  bool widens_mask;       // No reader takes the mask as it is, so blocks have one row.
-  bool stages_in_output;  // The output is f32, and is not the input.
+  bool consistent;  // The bits must not depend on the instruction set.
+  // No reader takes the mask's type and strides, so each row of it is first copied as f32. Blocks
+  // then have one row.
+  bool widens_mask;
+  bool can_stage_in_output;  // The output can hold staged values: it is f32, and is not the input.
 };
 
-// The sum of e^logit over some channels, as sum * 2^power * e^shift.
+// The sum of e^logit over some channels. It may be far outside the range of f64, so it is counted
+// in a *unit* of 2^power * e^shift.
 struct tp_exp_total {
   double sum;
   float power;
@@ -29,14 +33,10 @@ struct tp_exp_total {
 void tp_softmax_prepare(struct tp_softmax_job* job, const struct tp_softmax_kernels* kernels,
                         const struct tp_softmax_problem* problem);
 
-// How many channels of a row causal masking leaves.
-static inline size_t tp_visible_channels(const struct tp_softmax_problem* problem, size_t row) {
-  if ((problem->flags & TP_SOFTMAX_CAUSAL) == 0 ||
-      problem->causal_offset >= (ptrdiff_t)problem->channels) {
-    return problem->channels;
-  }
-  const ptrdiff_t visible = (ptrdiff_t)row + problem->causal_offset + 1;
-  return visible > 0 ? tp_min((size_t)visible, problem->channels) : 0;
+static inline const char* tp_softmax_input(const struct tp_softmax_problem* problem, size_t row,
+                                           size_t channel) {
+  return (const char*)problem->input +
+         (row * problem->input_stride + channel) * tp_type_bytes(problem->type);
 }
 
 static inline char* tp_softmax_output(const struct tp_softmax_problem* problem, size_t row,
@@ -45,8 +45,9 @@ static inline char* tp_softmax_output(const struct tp_softmax_problem* problem, 
          (row * problem->output_stride + channel) * tp_type_bytes(problem->type);
 }
 
-// Does whole rows: the first has `channels` visible ones and each next `growth` more, up to
-// TP_BLOCK_CHANNELS. They are staged in `scratch`; one block may pass NULL to use its output.
+// Does `rows` whole rows. The first has `channels` visible channels and each next one `growth`
+// more, up to TP_BLOCK_CHANNELS. They are staged in `scratch`, or if that is NULL in their own
+// output, which needs them to be a single block.
 void tp_softmax_rows(const struct tp_softmax_job* job, size_t row, size_t rows, size_t channels,
                      size_t growth, float* scratch);
 

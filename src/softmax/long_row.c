@@ -1,5 +1,7 @@
-// A long row is cut into parts that depend on its length alone. One round reads each part and
-// totals it, the totals are added in order, and a second round writes each part.
+// A long row is cut into *parts*, each of one or more segments of TP_BLOCK_CHANNELS. One round
+// reads each part and totals it, the totals are added in order, and a second round writes each
+// part. The cuts depend on the row's length alone, so its bits do not depend on how threads share
+// the parts.
 #include "src/softmax/long_row.h"
 
 #include <stdatomic.h>
@@ -16,7 +18,8 @@ struct long_row {
   size_t part_channels;
   size_t parts;
   size_t tasks;
-  // The whole row between the rounds, if each part is one segment. A longer row is read twice.
+  // Holds the whole row's staged values between the rounds, if each part is one segment. For a
+  // longer row it is NULL, and the second round reads the input again.
   float* kept;
   struct tp_exp_total* totals;  // By part.
   struct tp_exp_total whole;
@@ -38,10 +41,10 @@ static struct long_row cut(const struct tp_softmax_job* job, size_t row,
 
 static bool can_keep(const struct long_row* row) { return row->part_channels == TP_BLOCK_CHANNELS; }
 
-// Where the row can be staged in its own output, or NULL.
+// The row's own output if it can be staged there, or NULL. The last segment must not be too short.
 static float* staging_output(const struct long_row* row) {
   const bool has_room = (row->visible - 1) % TP_BLOCK_CHANNELS + 1 >= TP_MIN_STAGED;
-  return can_keep(row) && row->job->stages_in_output && has_room
+  return can_keep(row) && row->job->can_stage_in_output && has_room
              ? (float*)tp_softmax_output(row->job->problem, row->row, 0)
              : NULL;
 }
@@ -102,8 +105,8 @@ void tp_softmax_long_row(const struct tp_softmax_job* job, size_t index, float* 
   do_round(&row, 0, true, scratch);
 }
 
-// What the tasks that share a row tell each other. It lies in few cache lines, as each one that
-// crosses between cores costs as much as a thousand channels.
+// All that the tasks which share a row need. It holds copies and not pointers, to lie in few cache
+// lines: fetching one from another core takes as long as a thousand channels.
 struct shared_row {
   _Alignas(TP_CACHE_LINE) struct long_row row;
   struct tp_softmax_job job;
@@ -120,14 +123,14 @@ static void do_shared_round(struct long_row row, size_t task, bool writes, float
 }
 
 // Waking the pool again would cost much of the gain, so a task that sees the others finish reading
-// goes straight on to write. They may not even have started, so it looks only for about as long as
-// its own reading took.
-static void first_task(const void* context, size_t task, void* scratch) {
+// goes straight on to write. They may not even have started, so it polls only for about as long as
+// its own reading took, and otherwise leaves its writing to a second round.
+static void read_and_try_to_write(const void* context, size_t task, void* scratch) {
   struct shared_row* shared = (struct shared_row*)context;
   const struct long_row row = shared->row;
   do_shared_round(row, task, false, scratch);
   size_t tasks_read = ++shared->tasks_read;
-  for (size_t looks = row.visible / row.tasks / 4; tasks_read < row.tasks && looks != 0; looks--) {
+  for (size_t polls = row.visible / row.tasks / 4; tasks_read < row.tasks && polls != 0; polls--) {
     tasks_read = atomic_load_explicit(&shared->tasks_read, memory_order_acquire);
   }
   if (tasks_read == row.tasks) {
@@ -137,7 +140,7 @@ static void first_task(const void* context, size_t task, void* scratch) {
   }
 }
 
-static void second_task(const void* context, size_t task, void* scratch) {
+static void write_if_unwritten(const void* context, size_t task, void* scratch) {
   const struct shared_row* shared = context;
   if (shared->unwritten[task]) {
     do_shared_round(shared->row, task, true, scratch);
@@ -157,13 +160,13 @@ static void share_row(const struct tp_softmax_job* job, size_t index, const stru
   if (row->kept == NULL && can_keep(row)) {
     row->kept = (float*)team->shared;
   }
-  tp_run_round(team, first_task, &shared, row->tasks, flags);
+  tp_run_round(team, read_and_try_to_write, &shared, row->tasks, flags);
   size_t unwritten = 0;
   for (size_t task = 0; task < row->tasks; task++) {
     unwritten += shared.unwritten[task];
   }
   if (unwritten != 0) {
-    tp_run_round(team, second_task, &shared, row->tasks, flags);
+    tp_run_round(team, write_if_unwritten, &shared, row->tasks, flags);
   }
 }
 

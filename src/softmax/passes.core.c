@@ -8,14 +8,14 @@ _Static_assert((int)EXP_LIFT == (int)TP_SOFTMAX_LIFT && (int)LANES <= (int)TP_MI
                "kernels.h describes these passes");
 
 enum {
-  STEP = 4 * LANES,    // Elements per turn of a main loop.
-  SUM_RUN = 8 * STEP,  // Elements that are summed without compensation.
+  STEP = 4 * LANES,    // Elements per iteration of a main loop.
+  SUM_RUN = 8 * STEP,  // Elements that exp_row() adds up before it moves their sum to its total.
 };
 
 // ---- Reductions ----
 
-// Reduces the lanes of each of `rows` vectors, LANES rows at a time while there are that many. The
-// lanes pair up as in v_reduce(), so a row's bits do not depend on its place.
+// Reduces the lanes of each of `rows` vectors. LANES rows at a time are transposed and reduced
+// together, and the rest one by one. Both ways pair the lanes alike, so they give the same bits.
 TP_INLINE void reduce_rows(enum v_reduction reduction, const vf32* lanes, size_t rows,
                            float* results) {
   size_t row = 0;
@@ -48,6 +48,7 @@ TP_NOINLINE void find_maxima(const vf32* lanes, size_t rows, float* maxima) {
   reduce_rows(V_MAX, lanes, rows, maxima);
 }
 
+// Returns whether tp_sum_in_range() holds for every row.
 TP_NOINLINE bool find_sums(const vf32* lanes, size_t rows, float* sums) {
   reduce_rows(V_SUM, lanes, rows, sums);
   size_t row = 0;
@@ -65,15 +66,20 @@ TP_NOINLINE bool find_sums(const vf32* lanes, size_t rows, float* sums) {
 
 // ---- Finishing ----
 
-// How a row's staged values become results.
+// How a row's staged value v becomes a result.
 struct finish {
-  enum { SUBTRACT, DIVIDE, MULTIPLY, MULTIPLY_IN_PARTS } kind;
-  float first;
-  float second;
+  enum {
+    SUBTRACT,           // (v - operand) - correction
+    DIVIDE,             // v / operand
+    MULTIPLY,           // v * operand
+    MULTIPLY_IN_PARTS,  // v * operand + v * correction
+  } kind;
+  float operand;
+  float correction;
 };
 
-// A rounded reciprocal would give 0.99999994 for a certain class, so f32 results use its remainder
-// too, or divide.
+// Multiplying by a rounded reciprocal is accurate enough for narrow types, but in f32 it could turn
+// sum / sum into 0.99999994. So f32 adds what the reciprocal lost in rounding, or really divides.
 TP_INLINE struct finish division_by(enum tp_type type, float sum) {
   const float reciprocal = 1.0F / sum;
   if (type != TP_F32) {
@@ -88,14 +94,14 @@ TP_INLINE struct finish division_by(enum tp_type type, float sum) {
 TP_INLINE vf32 finished(struct finish finish, vf32 v) {
   switch (finish.kind) {
     case SUBTRACT:
-      return (v - finish.first) - finish.second;
+      return (v - finish.operand) - finish.correction;
     case DIVIDE:
-      return v / finish.first;
+      return v / finish.operand;
     case MULTIPLY:
-      return v * finish.first;
+      return v * finish.operand;
     default:
       v_keep_in_register(&v);
-      return v_fma(v, v_splat(finish.first), v * finish.second);
+      return v_fma(v, v_splat(finish.operand), v * finish.correction);
   }
 }
 
@@ -117,8 +123,8 @@ TP_INLINE void write_zeros(char* to, size_t bytes) {
     return;
   }
   v_store(to, zeros);
-  // v_keep_in_register() also stops this loop from becoming a call, which would spill the exp's
-  // constants.
+  // If the compiler knew that these are zeros, it would replace the loop by memset(), and that call
+  // would force the exponential's constants out of their registers.
   vf32 opaque = (vf32)zeros;
   v_keep_in_register(&opaque);
   TP_NO_UNROLL
@@ -130,9 +136,9 @@ TP_INLINE void write_zeros(char* to, size_t bytes) {
 
 // ---- Reading ----
 
-// Staged logits come with a power; the others are lifted.
+// e^logits / 2^power for staged logits, and e^logits * 2^TP_SOFTMAX_LIFT for those from the input.
 TP_INLINE vf32 exp_of(struct row row, vf32 logits, float power) {
-  return row.mask_type == TP_CONSTANT ? v_exp_over(logits, v_splat(power)) : v_exp_lifted(logits);
+  return row.shifted ? v_exp_over(logits, v_splat(power)) : v_exp_lifted(logits);
 }
 
 TP_INLINE vf32 exp_at(struct row row, size_t at, float power, bool keep) {
@@ -143,7 +149,8 @@ TP_INLINE vf32 exp_at(struct row row, size_t at, float power, bool keep) {
   return e;
 }
 
-// Returns the row's sum, spread over the lanes. What was staged goes to `earlier`, if not NULL.
+// Returns the sum of the row's exponentials, spread over the lanes, and stages them if `keep`.
+// Unless `earlier` is NULL, the values that they replace are first finished and written there.
 TP_INLINE vf32 exp_row(struct row row, struct tail tail, float power, bool keep, char* earlier,
                        struct finish finish) {
   const vf32 last = exp_of(row, tail_logits(row, tail), power);
@@ -152,7 +159,9 @@ TP_INLINE vf32 exp_row(struct row row, struct tail tail, float power, bool keep,
   vf32 sum = only_tail(tail, last, 0.0F);
   size_t at = 0;
   if (tail.start >= STEP) {
-    vf32 bulk = v_splat(0.0F);  // `sum` keeps what this cannot absorb.
+    // Small terms would be rounded away in a large sum. So `sum` is regularly moved into `bulk`,
+    // and keeps what that addition rounds away.
+    vf32 bulk = v_splat(0.0F);
     TP_NO_UNROLL
     do {
       if (earlier != NULL) {
@@ -185,10 +194,11 @@ TP_INLINE vf32 exp_row(struct row row, struct tail tail, float power, bool keep,
   return sum;
 }
 
-// Slower conversions would gain nothing.
-#define OVERLAPS(type) (SIMD_HAS_FMA && (type) != TP_BF16)
+// Hiding stores gains nothing where arithmetic is the limit: without FMA, or rounding to bf16.
+#define WRITES_EARLIER_BLOCK(type) (SIMD_HAS_FMA && (type) != TP_BF16)
 
-// Rows of one vector are mostly bookkeeping, so they get a loop that does it once.
+// For rows that fit one vector, working out the tail and the loop bounds costs more than the
+// exponentials. This loop does that once for the block. `earlier` is not NULL.
 TP_INLINE void exp_tiny_rows(struct row row, struct tp_softmax_block block, const float* sums,
                              char* earlier, vf32* lanes) {
   const struct tail tail = {0, 0, block.channels, false};
@@ -206,7 +216,7 @@ TP_INLINE bool exp_pass(enum tp_type type, enum tp_logit_form form,
                         const struct tp_softmax_block* block, float* sums, char* earlier) {
   vf32 lanes[TP_BLOCK_ROWS];
   struct row row = first_row(type, form, block);
-  const bool writes = OVERLAPS(type) && earlier != NULL;
+  const bool writes = WRITES_EARLIER_BLOCK(type) && earlier != NULL;
   if (SIMD_HAS_MASKS && writes && block->output_channels <= LANES && block->growth == 0) {
     exp_tiny_rows(row, *block, sums, earlier, lanes);
     return find_sums(lanes, block->rows, sums);
@@ -230,12 +240,42 @@ TP_INLINE bool exp_pass(enum tp_type type, enum tp_logit_form form,
 
 static float exp_staged(float* staged, size_t count, float shift, float power, bool keep) {
   const struct row row = {.type = TP_F32,
-                          .mask_type = TP_CONSTANT,
+                          .shifted = true,
                           .input = (const char*)staged,
                           .staged = (char*)staged,
                           .count = count,
                           .shift = shift};
   return v_reduce(V_SUM, exp_row(row, tail_of(count), power, keep, NULL, (struct finish){0}))[0];
+}
+
+// Whatever the width of a vector, term i goes to partial sum i % PARTIAL_SUMS, and those are added
+// in order. Each is a Kahan sum, which carries what one addition rounds away into the next.
+static float exp_staged_consistently(float* staged, size_t count, float shift, float power,
+                                     bool keep) {
+  enum { PARTIAL_SUMS = 16, VECTORS = PARTIAL_SUMS / LANES };
+  vf32 sums[VECTORS] = {0}, lost[VECTORS] = {0};
+  for (size_t first = 0; first < count; first += PARTIAL_SUMS) {
+    TP_UNROLL
+    for (size_t i = 0; i < VECTORS; i++) {
+      const size_t at = tp_min(first + i * LANES, count);
+      const size_t lanes = tp_min(count - at, LANES);
+      const vf32 terms = v_select(
+          v_lane_indices() < (int32_t)lanes,
+          v_exp_over_by_polynomial(load(TP_F32, staged, at, lanes) - shift, v_splat(power)),
+          v_splat(0.0F));
+      if (keep) {
+        store(TP_F32, staged, at, terms, lanes);
+      }
+      const vf32 addend = terms + lost[i], before = sums[i];
+      sums[i] += addend;
+      lost[i] = addend - (sums[i] - before);
+    }
+  }
+  double total = 0;
+  for (size_t i = 0; i < PARTIAL_SUMS; i++) {
+    total += sums[i / LANES][i % LANES];
+  }
+  return (float)total;
 }
 
 TP_INLINE vf32 stage_at(struct row row, size_t at) {
@@ -251,7 +291,7 @@ TP_INLINE void max_pass(enum tp_type type, enum tp_logit_form form,
   for (size_t index = 0;; next_row(&row, block)) {
     const struct tail tail = tail_in_block(block, index, row.count);
     const vf32 last = tail_logits(row, tail);
-    // Two maxima take turns, so that neither waits for its own last step.
+    // Two running maxima take turns, which hides the latency of v_max().
     vf32 largest = only_tail(tail, last, -INFINITY), other = largest;
     TP_NO_UNROLL
     for (size_t at = 0; at < tail.start; at += LANES) {
@@ -274,7 +314,8 @@ TP_INLINE void widen_row(enum tp_type type, const struct tp_matrix* mask, size_t
   const size_t step = mask->column_stride * bytes;
   const char* from = mask->data;
   if (step != bytes) {
-    // Gathered at the end of the buffer, where widening reads each element before overwriting it.
+    // The elements are gathered at the end of `widened`. Widening then fills it from the start, and
+    // never overtakes those that it has still to read.
     char* gathered = (char*)(widened + count) - count * bytes;
     for (size_t at = 0; at < count; at++) {
       memcpy(gathered + at * bytes, from + at * step, bytes);
@@ -301,18 +342,19 @@ static void widen_mask(const struct tp_matrix* mask, size_t count, float* widene
 
 // ---- Writing ----
 
+// `operands` and `corrections` are by row: the maxima and the logarithms, or the sums and NULL.
 TP_INLINE void write_pass(enum tp_type type, bool logarithmic, struct tp_softmax_block block,
-                          const float* firsts, const float* seconds) {
+                          const float* operands, const float* corrections) {
   for (size_t index = 0; index < block.rows; index++) {
     const char* from = block.staged + index * block.staged_stride;
     char* to = block.output + index * block.output_stride;
-    const struct finish finish = logarithmic
-                                     ? (struct finish){SUBTRACT, firsts[index], seconds[index]}
-                                     : division_by(type, firsts[index]);
+    const struct finish finish =
+        logarithmic ? (struct finish){SUBTRACT, operands[index], corrections[index]}
+                    : division_by(type, operands[index]);
     const struct tail tail = tail_in_block(&block, index, block.channels + index * block.growth);
     const vf32 last = load_tail(TP_F32, from, staged_tail(tail));
     size_t at = 0;
-    // Slower conversions gain nothing from unrolling.
+    // Unrolling pays only where the conversion to `type` takes at most one instruction.
     const bool unrolls = !logarithmic && (type == TP_F32 || (type == TP_F16 && SIMD_HAS_F16));
     for (; unrolls && at + STEP <= tail.start; at += STEP) {
       finish_run(type, finish, from, to, at, STEP);
@@ -331,25 +373,28 @@ typedef void (*max_fn)(const struct tp_softmax_block* block, float* maxima);
 
 static bool exp_f32_plain(const struct tp_softmax_block* block, float* sums, char* earlier);
 
-// The exp pass in two steps, for forms that do not repay code of their own.
+// An exp pass made of two others, to save code where that costs little speed: the max pass stages
+// the logits, and the plain f32 exp pass replaces them.
 TP_NOINLINE bool stage_then_exp(max_fn stage, const struct tp_softmax_block* block, float* sums) {
   stage(block, sums);
   struct tp_softmax_block staged = *block;
-  // Staged rows have room for a whole vector, so `dense` stays safe.
+  // These rows may not be dense, but each has room for the whole vector that `dense` lets it read.
   staged.input = block->staged;
   staged.input_stride = block->staged_stride;
   return exp_f32_plain(&staged, sums, NULL);
 }
 
-#define READER(name, type, form, fused)                                                      \
+// Defines a struct tp_softmax_reader. Unless `in_one_loop`, its exp pass is stage_then_exp().
+#define READER(name, type, form, in_one_loop)                                                \
   static void max_##name(const struct tp_softmax_block* block, float* maxima) {              \
     max_pass(type, form, block, maxima);                                                     \
   }                                                                                          \
   static bool exp_##name(const struct tp_softmax_block* block, float* sums, char* earlier) { \
-    return (fused) ? exp_pass(type, form, block, sums, earlier)                              \
-                   : stage_then_exp(max_##name, block, sums);                                \
+    return (in_one_loop) ? exp_pass(type, form, block, sums, earlier)                        \
+                         : stage_then_exp(max_##name, block, sums);                          \
   }                                                                                          \
-  static const struct tp_softmax_reader name = {exp_##name, max_##name, (fused) && OVERLAPS(type)};
+  static const struct tp_softmax_reader name = {exp_##name, max_##name,                      \
+                                                (in_one_loop) && WRITES_EARLIER_BLOCK(type)};
 
 #define SCALE(name, type)                                                     \
   static void name(const struct tp_softmax_block* block, const float* sums) { \
@@ -388,5 +433,6 @@ const struct tp_softmax_kernels TP_FOR_ISA(tp_softmax_kernels) = {
                 [TP_F32] = &f32_writer,
                 [TP_U8] = &u8_writer},
     .exp_staged = exp_staged,
+    .exp_staged_consistently = exp_staged_consistently,
     .widen_mask = widen_mask,
 };

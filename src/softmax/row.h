@@ -18,10 +18,10 @@ TP_INLINE void store(enum tp_type type, void* row, size_t at, vf32 v, size_t cou
 // tail's vector is the one that ends the row, so it may overlap the vector before it. A pass that
 // works in place therefore reads the tail first.
 struct tail {
-  size_t start;  // Of the elements; the whole vectors end here.
-  size_t at;     // Of the vector.
-  size_t lanes;  // How many of them are inside the row.
-  bool whole;    // All of the vector may be read and written.
+  size_t start;  // The index of the tail's first element, where the main loop ends.
+  size_t at;     // The index of the element in the vector's first lane.
+  size_t lanes;  // How many of the vector's lanes lie inside the row.
+  bool whole;    // All lanes may be read and written, even those outside the row.
 };
 
 TP_INLINE struct tail tail_of(size_t count) {
@@ -30,8 +30,9 @@ TP_INLINE struct tail tail_of(size_t count) {
                                            : (struct tail){start, start, count - start, false};
 }
 
-// Partial access is slow without masks, so a row shorter than a vector runs over into the rest of a
-// dense block. Rows are written in order, which repairs what it overwrites.
+// Partial access is slow without masks. So in a dense block, a row shorter than a vector is read
+// and written as a whole vector that reaches into the next rows. Those are written later, and so
+// end up right.
 TP_INLINE struct tail tail_in_block(const struct tp_softmax_block* block, size_t index,
                                     size_t count) {
   struct tail tail = tail_of(count);
@@ -43,7 +44,7 @@ TP_INLINE struct tail tail_in_block(const struct tp_softmax_block* block, size_t
 
 // `v` in the lanes that hold the tail's own elements, and `other` elsewhere.
 TP_INLINE vf32 only_tail(struct tail tail, vf32 v, float other) {
-  // A window on this table is cheaper than comparing lane numbers.
+  // Loading the lane mask from the right place in this table is cheaper than computing it.
   static const int32_t ones_between[3 * LANES] = {[LANES] = EACH_LANE(LANE_SAME, -1)};
   const size_t window =
       tail.at == tail.start ? 2 * LANES - tail.lanes : LANES - (tail.start - tail.at);
@@ -62,17 +63,18 @@ TP_INLINE void store_tail(enum tp_type type, void* row, struct tail tail, vf32 v
   }
 }
 
-// A staged row has room for a whole vector.
+// The same tail in the staged row, which always has room for a whole vector.
 TP_INLINE struct tail staged_tail(struct tail tail) {
   tail.whole = !SIMD_HAS_MASKS;
   return tail;
 }
 
-// One row of logits. The first three members are constants that specialize a pass.
+// One row of logits. The first four members are compile-time constants that specialize a pass.
 struct row {
   enum tp_type type;
-  enum tp_type mask_type;  // TP_CONSTANT subtracts `shift`.
+  enum tp_type mask_type;  // TP_NONE without a mask.
   bool scaled;
+  bool shifted;  // The input is staged logits, from which `shift` is subtracted.
   const char* input;
   const char* mask;
   char* staged;
@@ -94,7 +96,7 @@ TP_INLINE struct row first_row(enum tp_type type, enum tp_logit_form form,
                       .scale = block->scale};
 }
 
-TP_INLINE bool has_mask(struct row row) { return row.mask_type > TP_CONSTANT; }
+TP_INLINE bool has_mask(struct row row) { return row.mask_type != TP_NONE; }
 
 TP_INLINE void next_row(struct row* row, const struct tp_softmax_block* block) {
   row->input += block->input_stride;
@@ -110,7 +112,7 @@ TP_INLINE vf32 tail_logits(struct row row, struct tail tail) {
   if (has_mask(row)) {
     return v_fma(x, v_splat(row.scale), load_tail(row.mask_type, row.mask, tail));
   }
-  if (row.mask_type == TP_CONSTANT) {
+  if (row.shifted) {
     return x - row.shift;
   }
   return row.scaled ? x * row.scale : x;

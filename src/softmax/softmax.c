@@ -1,16 +1,18 @@
 #include "src/softmax/softmax.h"
 
+#include <string.h>
+
 #include "src/base/parallel.h"
 #include "src/softmax/long_row.h"
 
 enum {
-  // From this length, a lone block of f32 rows is staged in its output, which spares the scratch.
+  // f32 rows that make a single block are staged in their output, which saves cache, if they are
+  // at least this long and there are more than FEW_FLOATS in all. Otherwise scratch is quicker.
   MIN_CHANNELS_IN_OUTPUT = 64,
-  // So few floats are always staged in scratch, which is quicker still.
   FEW_FLOATS = 256,
-  // Work counts elements, and a row costs this many more.
+  // Work is counted in elements. Starting and ending a row takes as long as this many.
   ROW_WORK = 24,
-  // What repays a thread that takes whole rows, and one that takes part of a row.
+  // The least work that is worth another thread, if it takes whole rows or part of one row.
   THREAD_WORK = 24576,
   SHARED_ROW_WORK = 49152,
   // A thread that sleeps between calls takes this many times as long to wake.
@@ -24,10 +26,11 @@ struct plan {
   size_t threads;
   size_t tasks;
   size_t staging_bytes;
-  bool shares_rows;
+  bool shares_rows;  // All threads work on one row at a time.
 };
 
 static size_t work_of(const struct tp_softmax_problem* problem) {
+  // Causal rows grow evenly, so the middle one has the average length.
   const size_t middle = tp_visible_channels(problem, problem->rows / 2);
   return tp_size_product(problem->rows, middle + ROW_WORK);
 }
@@ -38,15 +41,17 @@ TP_INLINE void make_plan(struct plan* plan, const struct tp_softmax_kernels* ker
   plan->threads = plan->tasks = 1;
   plan->shares_rows = false;
   if (threads > 1 && problem->rows != 0) {
-    const size_t reluctance = (problem->flags & XNN_FLAG_DONT_SPIN_WORKERS) != 0 ? SLEEP_FACTOR : 1;
-    const size_t repaid = tp_min(work_of(problem) / THREAD_WORK / reluctance, problem->rows);
-    const size_t by_rows = tp_max(tp_min(threads, repaid), 1);
-    const size_t by_parts =
-        tp_min(threads, tp_visible_channels(problem, 0) / SHARED_ROW_WORK / reluctance);
-    // Sharing costs up to a half, and wins where whole rows would leave threads idle.
+    const size_t wake_factor =
+        (problem->flags & XNN_FLAG_DONT_SPIN_WORKERS) != 0 ? SLEEP_FACTOR : 1;
+    const size_t worthwhile = tp_min(work_of(problem) / THREAD_WORK / wake_factor, problem->rows);
+    const size_t threads_by_rows = tp_max(tp_min(threads, worthwhile), 1);
+    const size_t threads_per_row =
+        tp_min(threads, tp_visible_channels(problem, 0) / SHARED_ROW_WORK / wake_factor);
+    // A shared row takes up to 3/2 as much work. That wins if whole rows would leave threads idle.
     plan->shares_rows =
-        by_parts > 1 && 3 * problem->rows < 2 * by_parts * tp_divide_up(problem->rows, by_rows);
-    plan->threads = plan->shares_rows ? by_parts : by_rows;
+        threads_per_row > 1 &&
+        3 * problem->rows < 2 * threads_per_row * tp_divide_up(problem->rows, threads_by_rows);
+    plan->threads = plan->shares_rows ? threads_per_row : threads_by_rows;
     // Causal rows differ in length, so they are dealt out in smaller pieces.
     const size_t pieces = (problem->flags & TP_SOFTMAX_CAUSAL) != 0 ? 4 : 1;
     plan->tasks = plan->threads > 1 ? tp_min(plan->threads * pieces, problem->rows) : 1;
@@ -60,7 +65,7 @@ TP_INLINE size_t staging_bytes(const struct tp_softmax_job* job) {
     return tp_softmax_long_row_bytes(problem->channels);
   }
   const size_t floats = job->block_rows * tp_align(problem->channels, TP_MIN_STAGED);
-  const bool in_output = floats > FEW_FLOATS && job->stages_in_output &&
+  const bool in_output = floats > FEW_FLOATS && job->can_stage_in_output &&
                          problem->rows <= job->block_rows &&
                          problem->channels >= MIN_CHANNELS_IN_OUTPUT;
   return in_output ? 0 : floats * sizeof(float);
@@ -105,6 +110,45 @@ enum xnn_status tp_softmax_run(const struct tp_softmax_kernels* kernels,
   return tp_run_tasks(
       (struct tp_tasks){do_rows, &plan, plan.tasks, plan.threads, plan.staging_bytes}, pool,
       problem->flags);
+}
+
+struct displaced_plan {
+  const struct tp_softmax_problem* problem;
+  struct plan in_place;
+};
+
+static void move_row_if(const struct tp_softmax_problem* problem, size_t row, bool moves_down) {
+  const char* from = tp_softmax_input(problem, row, 0);
+  char* to = tp_softmax_output(problem, row, 0);
+  if (((uintptr_t)to < (uintptr_t)from) == moves_down) {
+    memmove(to, from, problem->channels * tp_type_bytes(problem->type));
+  }
+}
+
+// Moves each row to its output, and then works in place. A row that moves down in memory can land
+// only on earlier rows that also move down, and one that moves up only on later rows that move up.
+static void move_and_do_rows(const void* context, size_t task, void* scratch) {
+  const struct displaced_plan* plan = context;
+  for (size_t row = 0; row < plan->problem->rows; row++) {
+    move_row_if(plan->problem, row, true);
+  }
+  for (size_t row = plan->problem->rows; row-- != 0;) {
+    move_row_if(plan->problem, row, false);
+  }
+  do_rows(&plan->in_place, task, scratch);
+}
+
+enum xnn_status tp_softmax_run_displaced(const struct tp_softmax_kernels* kernels,
+                                         const struct tp_softmax_problem* problem,
+                                         pthreadpool_t pool) {
+  struct tp_softmax_problem in_place = *problem;
+  in_place.input = problem->output;
+  in_place.input_stride = problem->output_stride;
+  struct displaced_plan plan = {.problem = problem};
+  make_plan(&plan.in_place, kernels, &in_place, 1);
+  plan.in_place.staging_bytes = staging_bytes(&plan.in_place.job);
+  return tp_run_tasks((struct tp_tasks){move_and_do_rows, &plan, 1, 1, plan.in_place.staging_bytes},
+                      pool, problem->flags);
 }
 
 struct tp_plan_info tp_softmax_plan(const struct tp_softmax_kernels* kernels,

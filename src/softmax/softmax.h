@@ -8,6 +8,12 @@
 enum xnn_status tp_softmax_run(const struct tp_softmax_kernels* kernels,
                                const struct tp_softmax_problem* problem, pthreadpool_t pool);
 
+// The same for an output that overlaps the input in any way, without mask or causal masking. It
+// uses one thread.
+enum xnn_status tp_softmax_run_displaced(const struct tp_softmax_kernels* kernels,
+                                         const struct tp_softmax_problem* problem,
+                                         pthreadpool_t pool);
+
 // What tp_softmax_run() would do with a pool of `threads`. It reads no matrix.
 struct tp_plan_info tp_softmax_plan(const struct tp_softmax_kernels* kernels,
                                     const struct tp_softmax_problem* problem, size_t threads);
