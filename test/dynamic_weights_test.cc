@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <vector>
 
 #include "test/support/checks.h"
@@ -129,6 +130,44 @@ TEST(DynamicFullyConnected, FollowsTheLifeCycleAndRefusesBadArguments) {
     ExpectInvalid(with(&Layer::kernel, Array()), {"kernel", "NULL"});
     ExpectInvalid(run(good, {batch.m, Array(), batch.output, Array()}), {"input", "NULL"});
     ExpectInvalid(run(good, {batch.m, batch.input, Array(), Array()}), {"output", "NULL"});
+  }
+}
+
+TEST(DynamicFullyConnected, MayOverwriteItsKernelAndBiasButNotItsInput) {
+  Random random(5);
+  for (const char* name : {"f16", "f32"}) {
+    for (const uint32_t flags : {0, XNN_FLAG_TRANSPOSE_WEIGHTS}) {
+      Layer expected(FindVariant(name), 70, 90, flags);
+      const tp_type type = expected.variant->input;
+      const size_t weights = expected.kernel.size();
+      const Array memory(type, weights + expected.n);
+      Layer layer = expected;
+      layer.kernel = memory.Part(type, 0, weights);
+      layer.bias = memory.Tail(layer.n);
+      Batch batch = layer.RandomBatch(60, random, true);
+      batch.output = memory.Tail(batch.output.size());
+      Owned<xnn_operator> op;
+      ASSERT_OK(CreateDynamic(layer, op.out()));
+      ASSERT_OK(ReshapeDynamic(layer, op.get(), batch.m));
+      ASSERT_OK(SetupDynamic(layer, op.get(), batch));
+      const size_t allocations = CountAllocations().calls;
+      for (int run = 0; run < 2; run++) {
+        memory.FillIntegers(random, -3, 3);
+        expected.kernel = layer.kernel.CopyAs(type);
+        expected.bias = layer.bias.CopyAs(type);
+        ASSERT_OK(xnn_run_operator(op.get(), Pool(2)));
+        ASSERT_EQ(expected.Mismatch(batch, true), "");
+      }
+      EXPECT_EQ(CountAllocations().calls, allocations);
+      CheckOutOfMemory([&] {
+        Owned<xnn_operator> other;
+        xnn_status status = CreateDynamic(layer, other.out());
+        if (status == xnn_status_success) status = ReshapeDynamic(layer, other.get(), batch.m);
+        return status == xnn_status_success ? SetupDynamic(layer, other.get(), batch) : status;
+      });
+      batch.input = memory.Part(type, 0, batch.input.size());
+      ExpectInvalid(SetupDynamic(layer, op.get(), batch), {"output overlaps input"});
+    }
   }
 }
 
@@ -268,6 +307,37 @@ TEST(BatchMatrixMultiply, MatchesTheReferenceOnAttentionShapes) {
   }
 }
 
+// A has 3 matrices and B has 2, which broadcast to 6. The output starts on the last element of one.
+TEST(BatchMatrixMultiply, MayOverwriteBButNotA) {
+  Random random(4);
+  for (size_t form = 0; form < 8; form++) {
+    BatchProduct apart = Form(form);
+    apart.dims_a = {3, 1};
+    apart.dims_b = {1, 2};
+    apart.Randomize(random);
+    for (const auto operand : {&BatchProduct::a, &BatchProduct::b}) {
+      for (const size_t shared : {0, 1}) {
+        BatchProduct product = apart;
+        const size_t size = (apart.*operand).size();
+        const Array memory(apart.type, size + apart.output.size());
+        std::memcpy(memory.data(), (apart.*operand).data(), (apart.*operand).bytes());
+        product.*operand = memory.Part(apart.type, 0, size);
+        apart.output = product.output = memory.Part(apart.type, size - shared, apart.output.size());
+        Owned<xnn_operator> op;
+        ASSERT_OK(product.Create(op.out()));
+        ASSERT_OK(product.Reshape(op.get()));
+        if (operand == &BatchProduct::a && shared == 1) {
+          ExpectInvalid(product.Setup(op.get()), {"output overlaps input_a"});
+          continue;
+        }
+        ASSERT_OK(product.Setup(op.get()));
+        ASSERT_OK(xnn_run_operator(op.get(), nullptr));
+        ASSERT_EQ(apart.Mismatch(), "");
+      }
+    }
+  }
+}
+
 TEST(BatchMatrixMultiply, FollowsTheLifeCycleAndRefusesBadArguments) {
   Random random(3);
   for (size_t form = 0; form < 4; form++) {
@@ -296,14 +366,15 @@ TEST(BatchMatrixMultiply, FollowsTheLifeCycleAndRefusesBadArguments) {
 
     BatchProduct bad = good;
     bad.dims_a = bad.dims_b = {1, 1, 1, 1, 1, 1, 2};
-    ExpectInvalid(bad.Reshape(op.get()), {"num_batch_dims", "7"});
+    ExpectRefusal(bad.Reshape(op.get()), xnn_status_unsupported_parameter, {"num_batch_dims", "7"});
     bad.dims_a = {size_t{1} << 32, size_t{1} << 32, 2};
     bad.dims_b = {1, 1, 2};
     ExpectInvalid(bad.Reshape(op.get()));
     bad.dims_a[0] = 0;
     bad.dims_a[1] = 1;
     bad.a = bad.output = Array();
-    ASSERT_OK(bad.Reshape(op.get()));  // An empty batch does nothing.
+    ASSERT_OK(bad.Reshape(op.get()));  // An empty batch does nothing, and needs no setup.
+    ASSERT_OK(xnn_run_operator(op.get(), nullptr));
     ASSERT_OK(bad.Setup(op.get()));
     ASSERT_OK(xnn_run_operator(op.get(), nullptr));
     bad.m = SIZE_MAX;

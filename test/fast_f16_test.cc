@@ -52,19 +52,22 @@ testing::AssertionResult WithinBound(Path path, const Layer& layer, const Array&
   const auto k = static_cast<double>(layer.k);
   for (size_t index = 0; index < output.size(); index++) {
     const Dot dot = ExactDot(layer, input, index / layer.n, index % layer.n);
-    double bound = (k + 2) * 0x1p-24 * dot.norms;
-    if (path == Path::kInt16) bound = (3.5e-4 + k * 0x1p-30) * dot.norms;
+    const double bias = layer.bias.size() != 0 ? layer.bias[index % layer.n] : 0;
+    if (dot.norms + std::fabs(bias) >= 0x1p127) continue;
+    const double exact = dot.sum + bias, of_bias = (1 + k / 128) * 0x1p-24 * std::fabs(bias);
+    double bound = (k + 2) * 0x1p-24 * (dot.norms + std::fabs(bias)) + (2 * k + 2) * 0x1p-126;
+    if (path == Path::kInt16) bound = (3.5e-4 + k * 0x1p-30) * dot.norms + of_bias + k * 0x1p-100;
     if (path == Path::kHalfSums) {
       if (dot.norms > 57000) continue;  // The sums may overflow.
-      bound = (std::fmin(k, 256) * 5.3e-4 + k * 0x1p-30) * dot.norms + k * 0x1p-24;
+      bound = (std::fmin(k, 256) * 5.3e-4 + k * 0x1p-30) * dot.norms + of_bias + k * 0x1p-24;
     }
-    if (output[index] >= RoundTo(output.type(), dot.sum - bound) &&
-        output[index] <= RoundTo(output.type(), dot.sum + bound)) {
+    if (output[index] >= RoundTo(output.type(), exact - bound) &&
+        output[index] <= RoundTo(output.type(), exact + bound)) {
       continue;
     }
     return testing::AssertionFailure()
            << Text("%s: output %zu is %.9g, not %.9g within %g", layer.Describe().c_str(), index,
-                   output[index], dot.sum, bound);
+                   output[index], exact, bound);
   }
   return testing::AssertionSuccess();
 }
@@ -101,11 +104,13 @@ TEST(FastF16, IsTakenOnlyWhenAskedForAndAvailable) {
 }
 
 TEST(FastF16, AdversarialInputsStayWithinTheBound) {
-  const Path path = FastPath();
   Random random(1);
   for (const size_t k : {1, 2, 97, 128, 129, 256, 257, 1000, 4099}) {
     if (Light() && (k > 257 || k % 2 == 0)) continue;
-    const Layer layer = FastLayer(k);
+    Layer layer = FastLayer(k);
+    const Path path = PathOf(layer);
+    layer.bias = Array(TP_F16, layer.n);
+    for (size_t j = 0; j < layer.n; j += 3) layer.bias.Set(j, random.Uniform(-65504, 65504));
     const Batch batch = layer.MakeBatch(Light() || k >= 1000 ? 4 : 19);
     FillAdversarially(layer.kernel, k, random);
     FillAdversarially(batch.input, k, random);
@@ -119,10 +124,28 @@ TEST(FastF16, AdversarialInputsStayWithinTheBound) {
     ASSERT_OK(tp_pack_weights(k, layer.n, b, TP_F16, TP_FLAG_FAST_F16, weights.out()));
     for (const tp_step& product : {tp_product(a, b, k), tp_packed_product(a, weights.get())}) {
       const Array output(TP_F32, batch.output.size());
-      const tp_step steps[] = {product, tp_store(tp_row_major(TP_F32, output.data(), layer.n))};
-      ASSERT_OK(tp_gemm(batch.m, layer.n, steps, 2, TP_FLAG_FAST_F16, nullptr));
-      ASSERT_TRUE(WithinBound(path, layer, batch.input, output));
+      const tp_step steps[] = {tp_start(tp_per_column(TP_F16, layer.bias.data())), product,
+                               tp_store(tp_row_major(TP_F32, output.data(), layer.n))};
+      ASSERT_OK(tp_gemm(batch.m, layer.n, steps, 3, TP_FLAG_FAST_F16, nullptr));
+      const bool needs_packing = path == Path::kInt16 && product.weights == nullptr;
+      ASSERT_TRUE(WithinBound(needs_packing ? Path::kExact : path, layer, batch.input, output));
     }
+  }
+}
+
+TEST(FastF16, F32InputStaysWithinTheBoundAtTheEndsOfItsRange) {
+  Random random(5);
+  Layer layer(FindVariant("f32_f16"), 130, 131, TP_FLAG_FAST_F16);
+  FillAdversarially(layer.kernel, layer.k, random);
+  const Path path = PathOf(layer);
+  const Batch batch = layer.MakeBatch(Light() ? 2 : 8);
+  for (const double size :
+       {0x1p-124, 0x1p-112, 0x1p-96, 0x1p-80, 0x1p-50, 0x1p50, 0x1p100, 0x1p126}) {
+    for (size_t i = 0; i < batch.input.size(); i++) {
+      batch.input.Set(i, size * random.Uniform(0.5, 2) * (i > layer.k && random.OneIn(2) ? -1 : 1));
+    }
+    ASSERT_OK(layer.RunOnce(batch));
+    ASSERT_TRUE(WithinBound(path, layer, batch.input, batch.output)) << size;
   }
 }
 

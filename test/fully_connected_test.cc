@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "test/support/checks.h"
 #include "test/support/layer.h"
@@ -19,7 +20,7 @@ struct Shape {
 };
 
 Layer RandomLayer(const Variant& variant, const Shape& shape, Random& random, bool whole) {
-  // The last two flags mean nothing, and must be ignored.
+  // The last of these means nothing, and must be ignored.
   uint32_t flags = random.Pick({0, 0, XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC, 0x01000400});
   if (variant.transposable() && random.OneIn(2)) flags |= XNN_FLAG_TRANSPOSE_WEIGHTS;
   Layer layer(variant, variant.ValidK(shape.k), shape.n, flags);
@@ -155,6 +156,36 @@ TEST(FullyConnected, CopiesItsWeightsAndServesOneBatchSizeAfterAnother) {
   });
 }
 
+TEST(FullyConnected, RunsAnEmptyBatchWithoutASetup) {
+  ForEachLayer([](Layer layer) {
+    Owned<xnn_operator> op;
+    ASSERT_OK(layer.Create(op.out()));
+    const Batch batch = layer.MakeBatch(2);
+    for (int round = 0; round < 2; round++) {
+      batch.output.Fill(kUntouched);
+      for (int repeat = 0; repeat < 2; repeat++) {
+        ASSERT_OK(layer.variant->reshape(op.get(), 0, nullptr));
+        ASSERT_OK(xnn_run_operator(op.get(), Pool(2)));
+      }
+      EXPECT_TRUE(AllAre(batch.output, kUntouched));
+      ASSERT_OK(layer.Run(op.get(), batch));
+    }
+  });
+}
+
+TEST(FullyConnected, F32AndF32F16TakeEachOthersOperators) {
+  Random random(8);
+  for (const auto& [created, called] : {std::pair{"f32", "f32_f16"}, {"f32_f16", "f32"}}) {
+    Layer layer(FindVariant(created), 5, 3);
+    layer.Randomize(random, true);
+    Owned<xnn_operator> op;
+    ASSERT_OK(layer.Create(op.out()));
+    const Batch batch = layer.RandomBatch(2, random, true);
+    ASSERT_OK(Layer(FindVariant(called), 5, 3).Run(op.get(), batch));
+    EXPECT_EQ(layer.Mismatch(batch, true), "");
+  }
+}
+
 TEST(FullyConnected, EqualBoundsGiveAConstant) {
   ForEachLayer([](Layer layer) {
     layer.min = layer.max = 5;
@@ -176,6 +207,29 @@ TEST(FullyConnected, RequantizesTiesToEvenBeforeAddingTheZeroPoint) {
     ASSERT_OK(layer.RunOnce(batch));
     EXPECT_TRUE(batch.output.SameBits(Array::Of(variant.output, {9, 9, 11, 11, 13, 13})))
         << variant.name;
+  }
+}
+
+TEST(FullyConnected, RequantizesByTheCombinedScaleWhateverItsFactors) {
+  const struct {
+    float input, kernel, output;
+    double steps;  // For a sum of 12.
+  } cases[] = {{-1, 1, 2, -6}, {1, -0.5F, 2, -3}, {-1, 1, -4, 3}, {0, 1, 1, 0}, {1, -300, 1, -999}};
+  for (const Variant& variant : Variants()) {
+    if (variant.family != Family::kStaticInput) continue;
+    for (const auto& c : cases) {
+      Layer layer(variant, 1, 2);
+      layer.bias = Array(TP_I32, 2).Fill(12);
+      layer.input_scale = c.input;
+      layer.scales.Fill(c.kernel);
+      layer.output_scale = c.output;
+      layer.output_zero_point = 20;
+      layer.min = static_cast<float>(Lowest(variant.output));
+      const Batch batch = layer.MakeBatch(1);
+      ASSERT_OK(layer.RunOnce(batch));
+      EXPECT_TRUE(AllAre(batch.output, RoundTo(variant.output, 20 + c.steps)))
+          << variant.name << " " << c.steps;
+    }
   }
 }
 
@@ -258,7 +312,8 @@ TEST(FullyConnected, RefusesNullPointers) {
 TEST(FullyConnected, RefusesBadScalesWithTheirIndex) {
   ForEachLayer([](Layer layer) {
     if (layer.variant->family == Family::kStaticInput) {
-      for (const float scale : {0.0F, -2.0F, kInfinity, kNaN}) {
+      ExpectInvalid(CreateWith(layer, &Layer::output_scale, 0.0F), {"output_scale is 0"});
+      for (const float scale : {-kInfinity, kInfinity, kNaN}) {
         ExpectInvalid(CreateWith(layer, &Layer::input_scale, scale), {"input_scale"});
         ExpectInvalid(CreateWith(layer, &Layer::output_scale, scale), {"output_scale"});
       }
@@ -270,10 +325,9 @@ TEST(FullyConnected, RefusesBadScalesWithTheirIndex) {
     }
     if (layer.variant->scale == TP_NONE) return;
     const bool single = layer.scales.size() == 1;
-    for (const float scale : {-2.0F, kInfinity, kNaN}) {
+    for (const float scale : {-kInfinity, kInfinity, kNaN}) {
       layer.scales.Set(single ? 0 : 19, scale);
-      ExpectInvalid(layer.RunOnce(Batch()),
-                    {"kernel_scale", single ? "" : "19", scale == -2 ? "-2" : ""});
+      ExpectInvalid(layer.RunOnce(Batch()), {"kernel_scale", single ? "" : "19"});
     }
   });
 }
@@ -281,8 +335,8 @@ TEST(FullyConnected, RefusesBadScalesWithTheirIndex) {
 TEST(FullyConnected, RefusesBadNibbleFormats) {
   ForEachLayer([](Layer layer) {
     if (!layer.variant->nibbles()) return;
-    ExpectInvalid(CreateWith(layer, &Layer::kernel_zero_point, 16), {"kernel_zero_point", "16"});
     if (layer.variant->transposable()) {
+      ExpectInvalid(CreateWith(layer, &Layer::kernel_zero_point, 16), {"kernel_zero_point", "16"});
       ExpectInvalid(CreateWith(layer, &Layer::kernel_zero_point, 7), {"kernel_zero_point", "7"});
     } else {
       ExpectRefusal(CreateWith(layer, &Layer::flags, XNN_FLAG_TRANSPOSE_WEIGHTS),

@@ -283,6 +283,9 @@ TEST(Gemm, ChecksAndPlansWithoutTouchingAMatrix) {
   ExpectInvalid(tp_gemm_plan(1, 1, steps, 2, 0, nullptr, nullptr), {"NULL"});
 }
 
+constexpr xnn_status kInvalid = xnn_status_invalid_parameter;
+constexpr xnn_status kUnsupported = xnn_status_unsupported_parameter;
+
 // 4 x 4 matrices to build bad lists from.
 class GemmRefusal : public testing::Test {
  protected:
@@ -291,20 +294,20 @@ class GemmRefusal : public testing::Test {
   tp_step Product(tp_type type) const { return tp_product(In(type), In(type), 4); }
 
   // Both calls must refuse the list alike, naming the step `culprit` if there is one.
-  void Expect(int culprit, const std::vector<tp_step>& steps, int line = __builtin_LINE()) const {
+  void Expect(xnn_status expected, int culprit, const std::vector<tp_step>& steps,
+              int line = __builtin_LINE()) const {
     const std::string step = culprit < 0 ? "" : Text("step %d", culprit);
-    const xnn_status status = tp_gemm_check(4, 4, steps.data(), steps.size(), 0);
-    const xnn_status expected =
-        status == xnn_status_unsupported_parameter ? status : xnn_status_invalid_parameter;
-    ExpectRefusal(status, expected, {step.c_str()}, __FILE__, line);
+    ExpectRefusal(tp_gemm_check(4, 4, steps.data(), steps.size(), 0), expected, {step.c_str()},
+                  __FILE__, line);
     ExpectRefusal(Gemm(4, 4, steps), expected, {step.c_str()}, __FILE__, line);
     EXPECT_TRUE(AllAre(output_.Tail(16), 7)) << "line " << line;
     output_.Fill(7);
   }
 
   // The same for one step between a valid product and a valid store.
-  void ExpectStep(tp_type type, const tp_step& step, int line = __builtin_LINE()) const {
-    Expect(1, {Product(type), step, tp_store(Out(type))}, line);
+  void ExpectStep(xnn_status expected, tp_type type, const tp_step& step,
+                  int line = __builtin_LINE()) const {
+    Expect(expected, 1, {Product(type), step, tp_store(Out(type))}, line);
   }
 
  private:
@@ -316,15 +319,15 @@ TEST_F(GemmRefusal, MalformedLists) {
   const tp_step product = Product(TP_F32);
   const tp_step store = tp_store(Out(TP_F32));
   const tp_step start = tp_start(In(TP_F32));
-  Expect(-1, {});
-  Expect(-1, {product});
-  Expect(-1, {start, store});
-  Expect(-1, {product, store, tp_activation(TP_GELU)});
-  Expect(1, {product, store, store});
-  Expect(1, {product, start, store});
-  Expect(2, {product, product, product, store});
-  ExpectStep(TP_F32, tp_step{});
-  ExpectStep(TP_F32, tp_activation(static_cast<tp_step_kind>(TP_STORE + 1)));
+  Expect(kInvalid, -1, {});
+  Expect(kInvalid, -1, {product});
+  Expect(kInvalid, -1, {start, store});
+  Expect(kInvalid, -1, {product, store, tp_activation(TP_GELU)});
+  Expect(kInvalid, 1, {product, store, store});
+  Expect(kInvalid, 1, {product, start, store});
+  Expect(kUnsupported, 2, {product, product, product, store});
+  ExpectStep(kInvalid, TP_F32, tp_step{});
+  ExpectStep(kInvalid, TP_F32, tp_activation(static_cast<tp_step_kind>(TP_STORE + 1)));
   ExpectInvalid(tp_gemm(4, 4, nullptr, 2, 0, nullptr), {"NULL"});
 
   std::vector<tp_step> longest(TP_MAX_STEPS, tp_apply(TP_ADD, tp_constant(1)));
@@ -332,7 +335,7 @@ TEST_F(GemmRefusal, MalformedLists) {
   longest.back() = store;
   std::vector<tp_step> too_long = longest;
   too_long.insert(too_long.begin(), start);
-  Expect(-1, too_long);
+  Expect(kInvalid, -1, too_long);
   ASSERT_OK(Gemm(4, 4, longest));
   EXPECT_EQ(Element(store.x, 3, 3), TP_MAX_STEPS - 2);
 }
@@ -342,82 +345,85 @@ TEST_F(GemmRefusal, TypesThatDoNotGoTogether) {
                               {TP_U8, TP_U8},   {TP_F32, TP_CONSTANT}, {TP_CONSTANT, TP_F32},
                               {TP_F32, TP_I8},  {TP_F32, TP_NONE},     {TP_NONE, TP_F32}};
   for (const auto& [left, right] : pairs) {
-    Expect(0, {tp_product(In(left), In(right), 4), tp_store(Out(TP_F32))});
+    Expect(left == TP_NONE || right == TP_NONE ? kInvalid : kUnsupported, 0,
+           {tp_product(In(left), In(right), 4), tp_store(Out(TP_F32))});
   }
   const tp_type strangers[][2] = {{TP_F32, TP_F64},  {TP_F32, TP_I8},
                                   {TP_F64, TP_F32},  {TP_I32, TP_F32},
                                   {TP_F32, TP_NONE}, {TP_F32, static_cast<tp_type>(TP_I32 + 1)}};
   for (const auto& [sums, other] : strangers) {
-    ExpectStep(sums, Product(other));
-    ExpectStep(sums, tp_apply(TP_ADD, In(other)));
-    ExpectStep(sums, tp_add_outer(In(sums), In(other)));
-    Expect(0, {tp_start(In(other)), Product(sums), tp_store(Out(sums))});
-    Expect(1, {Product(sums), tp_store(Out(other))});
+    const xnn_status status = other == TP_NONE || other > TP_I32 ? kInvalid : kUnsupported;
+    ExpectStep(status, sums, Product(other));
+    ExpectStep(status, sums, tp_apply(TP_ADD, In(other)));
+    ExpectStep(status, sums, tp_add_outer(In(sums), In(other)));
+    Expect(status, 0, {tp_start(In(other)), Product(sums), tp_store(Out(sums))});
+    Expect(status, 1, {Product(sums), tp_store(Out(other))});
   }
-  Expect(1, {Product(TP_F32), tp_store(tp_constant(0))});
-  ExpectStep(TP_I32, tp_activation(TP_GELU));
-  ExpectStep(TP_I32, tp_apply(TP_LEAKY_RELU, tp_constant(1)));
-  ExpectStep(TP_F32, tp_apply(TP_SHIFT_LEFT, tp_constant(1)));
-  ExpectStep(TP_F32, tp_requantize(tp_constant(1), TP_TIES_UP));
-  ExpectStep(TP_I32, tp_requantize(In(TP_I32), TP_TIES_UP));
+  Expect(kUnsupported, 1, {Product(TP_F32), tp_store(tp_constant(0))});
+  ExpectStep(kUnsupported, TP_I32, tp_activation(TP_GELU));
+  ExpectStep(kUnsupported, TP_I32, tp_apply(TP_LEAKY_RELU, tp_constant(1)));
+  ExpectStep(kUnsupported, TP_F32, tp_apply(TP_SHIFT_LEFT, tp_constant(1)));
+  ExpectStep(kUnsupported, TP_F32, tp_requantize(tp_constant(1), TP_TIES_UP));
+  ExpectStep(kUnsupported, TP_I32, tp_requantize(In(TP_I32), TP_TIES_UP));
 }
 
 TEST_F(GemmRefusal, BadOperands) {
   for (const double shift : {-1.0, 32.0, 1.5, double{kNaN}}) {
-    ExpectStep(TP_I32, tp_apply(TP_SHIFT_RIGHT, tp_constant(shift)));
+    ExpectStep(kInvalid, TP_I32, tp_apply(TP_SHIFT_RIGHT, tp_constant(shift)));
   }
-  ExpectStep(TP_I32, tp_apply(TP_SHIFT_LEFT, In(TP_I32)));
-  ExpectStep(TP_I32, tp_requantize(tp_constant(kNaN), TP_TIES_UP));
+  ExpectStep(kUnsupported, TP_I32, tp_apply(TP_SHIFT_LEFT, In(TP_I32)));
+  ExpectStep(kInvalid, TP_I32, tp_requantize(tp_constant(kNaN), TP_TIES_UP));
   for (const double value : {0.5, 1e10, double{kNaN}}) {
-    ExpectStep(TP_I32, tp_apply(TP_ADD, tp_constant(value)));
+    ExpectStep(kInvalid, TP_I32, tp_apply(TP_ADD, tp_constant(value)));
   }
-  ExpectStep(TP_I32, tp_requantize(tp_constant(1), static_cast<tp_rounding>(TP_TIES_UP + 1)));
+  ExpectStep(kInvalid, TP_I32,
+             tp_requantize(tp_constant(1), static_cast<tp_rounding>(TP_TIES_UP + 1)));
 
   tp_matrix null = In(TP_F32);
   null.data = nullptr;
   tp_matrix wrapping = In(TP_F32);
   wrapping.row_stride = SIZE_MAX / 8;
   for (const tp_matrix& bad : {null, wrapping}) {
-    ExpectStep(TP_F32, tp_apply(TP_ADD, bad));
-    ExpectStep(TP_F32, tp_product(bad, In(TP_F32), 4));
-    ExpectStep(TP_F32, tp_product(In(TP_F32), bad, 4));
-    Expect(1, {Product(TP_F32), tp_store(bad)});
+    ExpectStep(kInvalid, TP_F32, tp_apply(TP_ADD, bad));
+    ExpectStep(kInvalid, TP_F32, tp_product(bad, In(TP_F32), 4));
+    ExpectStep(kInvalid, TP_F32, tp_product(In(TP_F32), bad, 4));
+    Expect(kInvalid, 1, {Product(TP_F32), tp_store(bad)});
   }
-  ExpectStep(TP_F32, tp_product(In(TP_F32), In(TP_F32), SIZE_MAX / 2));
-  ExpectStep(TP_F32, tp_packed_product(In(TP_F32), nullptr));
+  ExpectStep(kInvalid, TP_F32, tp_product(In(TP_F32), In(TP_F32), SIZE_MAX / 2));
+  ExpectStep(kInvalid, TP_F32, tp_packed_product(In(TP_F32), nullptr));
 }
 
 TEST_F(GemmRefusal, OutputsWhoseElementsCoincide) {
   const void* data = Out(TP_F32).data;
   for (const tp_matrix& output :
        {tp_per_row(TP_F32, data), tp_per_column(TP_F32, data), tp_row_major(TP_F32, data, 3)}) {
-    Expect(1, {Product(TP_F32), tp_store(output)});
+    Expect(kInvalid, 1, {Product(TP_F32), tp_store(output)});
   }
 }
 
 TEST_F(GemmRefusal, AProductInPlace) {
-  Expect(-1, {tp_product(Out(TP_F32), In(TP_F32), 4), tp_store(Out(TP_F32))});
-  Expect(-1, {tp_product(In(TP_F32), Out(TP_F32), 4), tp_store(Out(TP_F32))});
+  Expect(kInvalid, -1, {tp_product(Out(TP_F32), In(TP_F32), 4), tp_store(Out(TP_F32))});
+  Expect(kInvalid, -1, {tp_product(In(TP_F32), Out(TP_F32), 4), tp_store(Out(TP_F32))});
 }
 
 TEST_F(GemmRefusal, TheOutputAsAnOperandInAnotherLayout) {
   const void* data = Out(TP_F32).data;
   for (const tp_matrix& operand :
        {tp_column_major(TP_F32, data, 4), tp_per_column(TP_F32, data), Out(TP_F16)}) {
-    Expect(-1, {Product(TP_F32), tp_apply(TP_ADD, operand), tp_store(Out(TP_F32))});
+    Expect(kInvalid, -1, {Product(TP_F32), tp_apply(TP_ADD, operand), tp_store(Out(TP_F32))});
   }
 }
 
 TEST_F(GemmRefusal, WeightsPackedForAnotherProduct) {
   Owned<tp_weights> weights;
   ASSERT_OK(tp_pack_weights(4, 3, In(TP_F32), TP_F32, 0, weights.out()));
-  ExpectStep(TP_F32, tp_packed_product(In(TP_F32), weights.get()));
+  ExpectStep(kInvalid, TP_F32, tp_packed_product(In(TP_F32), weights.get()));
   ASSERT_OK(tp_pack_weights(4, 4, In(TP_I8), TP_I8, 0, weights.out()));
-  ExpectStep(TP_I32, tp_packed_product(In(TP_I32), weights.get()));
+  ExpectStep(kUnsupported, TP_I32, tp_packed_product(In(TP_I32), weights.get()));
   const void* zeros = In(TP_F32).data;
   ASSERT_OK(tp_pack_quantized_weights(TP_QC8W, 4, 4, 0, zeros, zeros, weights.out()));
-  ExpectStep(TP_F32, tp_packed_product(In(TP_F32), weights.get()));
-  Expect(0, {tp_packed_product(In(TP_F64), weights.get()), tp_store(Out(TP_F32))});
+  ExpectStep(kUnsupported, TP_F32, tp_packed_product(In(TP_F32), weights.get()));
+  Expect(kUnsupported, 0, {tp_packed_product(In(TP_F64), weights.get()), tp_store(Out(TP_F32))});
 }
 
 TEST_F(GemmRefusal, BadWeightsToPack) {

@@ -65,8 +65,9 @@ TEST(Narrowing, NoticesOneInexactWeightAnywhere) {
   // Exact in neither type; in f16 alone; in bf16 alone; and a NaN whose upper half is infinity.
   constexpr uint32_t kOddOnes[] = {0x3F800001, 0x3F802000, 0x47800000, 0x33000000, 0x7F800001};
   Random random(2);
-  for (size_t trial = 0; trial < 10 + Trials(200); trial++) {
-    Layer layer(FindVariant("f32"), random.Size(1, 70), random.Size(1, 140),
+  for (size_t trial = 0; trial < 10 + Trials(100); trial++) {
+    const size_t k = random.Size(2, 40);  // Layers of up to 8192 weights are not narrowed.
+    Layer layer(FindVariant("f32"), k, 8192 / k + random.Size(1, 40),
                 random.OneIn(2) ? XNN_FLAG_TRANSPOSE_WEIGHTS : 0);
     layer.kernel.Fill(random.Pick({1.0, 1 + 0x1p-10, 0x1p20}));
     const size_t last = layer.kernel.size() - 1;

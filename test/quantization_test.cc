@@ -92,7 +92,7 @@ TEST(Convert, GivesUsableParametersForOddRows) {
     SCOPED_TRACE(Text("row %zu has zero point %d and scale %g", i, zero_point, scale));
     EXPECT_TRUE(zero_point >= -128 && zero_point <= 127);
     if (i == 4 || i == 5) {
-      EXPECT_FALSE(std::isfinite(scale));
+      EXPECT_TRUE(std::isnan(scale) && batch.input[2 * i] == 0 && batch.input[2 * i + 1] == 0);
       continue;
     }
     EXPECT_TRUE(std::isfinite(scale) && scale >= FLT_MIN);
@@ -100,6 +100,25 @@ TEST(Convert, GivesUsableParametersForOddRows) {
       EXPECT_NEAR(scale * (batch.input[index] - zero_point), input[index], 0.5001 * scale);
     }
   }
+}
+
+TEST(Convert, TakesAnyStrideThatKeepsItsOutputRowsApart) {
+  const Array input = Array::Of(TP_F32, {255, 0, 51, 255});
+  const auto gives = [&](size_t m, size_t input_stride, size_t output_stride,
+                         std::initializer_list<double> levels) {
+    const ConvertCalls calls = {TP_F32};
+    const Batch batch = {m, Array(TP_I8, 3 * m), Array(), Array(TP_I32, 2 * m)};
+    Owned<xnn_operator> op;
+    return Succeeded(calls.Create(op.out())) &&
+           Succeeded(calls.Reshape(op.get(), m, 3, input_stride, output_stride)) &&
+           Succeeded(calls.Setup(op.get(), input, batch)) &&
+           Succeeded(xnn_run_operator(op.get(), nullptr)) &&
+           batch.input.SameBits(Array::Of(TP_I8, levels));
+  };
+  EXPECT_TRUE(gives(1, 0, 0, {127, -128, -77}));
+  EXPECT_TRUE(gives(1, SIZE_MAX, SIZE_MAX, {127, -128, -77}));
+  EXPECT_TRUE(gives(2, 0, 3, {127, -128, -77, 127, -128, -77}));
+  EXPECT_TRUE(gives(2, 1, 3, {127, -128, -77, -128, -77, 127}));
 }
 
 TEST(Convert, FollowsTheLifeCycleAndRefusesBadArguments) {
@@ -114,7 +133,6 @@ TEST(Convert, FollowsTheLifeCycleAndRefusesBadArguments) {
     ASSERT_OK(calls.Create(owned.out()));
     xnn_operator_t op = owned.get();
     ExpectInvalid(calls.Reshape(op, 2, 0, 9, 9), {"channels", "0"});
-    ExpectInvalid(calls.Reshape(op, 2, 9, 8, 9), {"input_stride", "8"});
     ExpectInvalid(calls.Reshape(op, 2, 9, 9, 7), {"output_stride", "7"});
     ExpectInvalid(calls.Reshape(op, SIZE_MAX / 4 + 2, 9, 9, 9));
     ExpectInvalid(ConvertCalls{type == TP_F16 ? TP_F32 : TP_F16}.Reshape(op, 2, 9, 9, 9));
@@ -125,7 +143,8 @@ TEST(Convert, FollowsTheLifeCycleAndRefusesBadArguments) {
                   {"output", "NULL"});
     ExpectInvalid(calls.Setup(op, input, {2, batch.input, Array(), Array()}),
                   {"quantization_params", "NULL"});
-    ASSERT_OK(calls.Reshape(op, 0, 9, 9, 9));
+    ASSERT_OK(calls.Reshape(op, 0, 0, 0, 0));
+    ASSERT_OK(xnn_run_operator(op, nullptr));
     ASSERT_OK(calls.Setup(op, Array(), Batch()));
     ASSERT_OK(xnn_run_operator(op, nullptr));
   }
@@ -294,6 +313,43 @@ TEST(QuantizedProduct, EqualsConvertFollowedByTheOperator) {
     if (Light()) continue;
     CheckQuantizedProduct(format, 40, 150, 4500, random);
     CheckQuantizedProduct(format, 700, 70, 100, random);
+  }
+}
+
+TEST(QuantizedProduct, TakesNegativeScales) {
+  Layer layer = QuantizedLayer(TP_QB4W, 64, 1);
+  layer.FillWeights(-8);
+  layer.block_size = 32;
+  layer.scales = Array::Of(TP_BF16, {-0.5, 0.25});
+  Owned<tp_weights> weights;
+  ASSERT_OK(Pack(TP_QB4W, layer, weights.out()));
+  const Array x = Array(TP_F32, 64).Fill(255);
+  const Array y(TP_F32, 1);
+  const tp_step steps[] = {tp_packed_product(tp_row_major(TP_F32, x.data(), 64), weights.get()),
+                           tp_store(tp_row_major(TP_F32, y.data(), 1))};
+  ASSERT_OK(tp_gemm(1, 1, steps, 2, 0, nullptr));
+  EXPECT_EQ(y[0], 64 * 255);
+}
+
+// The manual's `accumulate`. A start with one row is a bias, which takes a shorter way.
+TEST(QuantizedProduct, StartsFromAWholeMatrix) {
+  constexpr size_t kM = 3, kK = 32;
+  for (const tp_quantization format : kFormats) {
+    for (const size_t n : {5, 64}) {
+      const Layer layer = QuantizedLayer(format, kK, n);
+      layer.FillWeights(2);
+      Owned<tp_weights> weights;
+      ASSERT_OK(Pack(format, layer, weights.out()));
+      const Array x = Array(TP_F32, kM * kK).Fill(255);
+      const Array y(TP_F32, kM * n);
+      for (size_t i = 0; i < y.size(); i++) y.Set(i, static_cast<double>(i));
+      const tp_matrix rows = tp_row_major(TP_F32, y.data(), n);
+      const tp_step steps[] = {tp_start(rows),
+                               tp_packed_product(tp_row_major(TP_F32, x.data(), kK), weights.get()),
+                               tp_store(rows)};
+      ASSERT_OK(tp_gemm(kM, n, steps, 3, 0, nullptr));
+      for (size_t i = 0; i < y.size(); i++) ASSERT_EQ(y[i], i + kK * 2 * 255) << layer.Describe();
+    }
   }
 }
 

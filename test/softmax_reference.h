@@ -1,4 +1,4 @@
-// A softmax problem that owns its buffers, and a plain f64 reference for it.
+// The softmax operators' calls, a problem that owns its buffers, and a plain f64 reference for it.
 #ifndef TILEPACK_TEST_SOFTMAX_REFERENCE_H_
 #define TILEPACK_TEST_SOFTMAX_REFERENCE_H_
 
@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "test/support/array.h"
+#include "test/support/environment.h"
 #include "test/support/scalar.h"
 
 namespace tilepack_test {
@@ -16,6 +17,51 @@ namespace tilepack_test {
 // Whether `value` is lost to the fault of qemu that SmallestF16() describes. Never on a processor.
 inline bool EmulatorFlushes(tp_type type, double value) {
   return type == TP_F16 && SmallestF16() == 0x1p-14 && std::abs(value) < 0x1p-14;
+}
+
+// The XNNPACK calls, by type.
+struct SoftmaxCalls {
+  tp_type type;
+  Owned<xnn_operator> op;
+
+  explicit SoftmaxCalls(tp_type element_type) : type(element_type) {}
+
+  xnn_status Create(float scale = 1, uint32_t flags = 0) {
+    if (type == TP_U8) return xnn_create_softmax_nc_qu8(scale, 0, 1.0F / 256, flags, op.out());
+    return (type == TP_F16 ? xnn_create_softmax_nc_f16 : xnn_create_softmax_nc_f32)(flags,
+                                                                                    op.out());
+  }
+
+  xnn_status Reshape(size_t channels, size_t input_stride, size_t output_stride, size_t rows,
+                     pthreadpool_t pool = nullptr) const {
+    const auto reshape = type == TP_U8    ? xnn_reshape_softmax_nc_qu8
+                         : type == TP_F16 ? xnn_reshape_softmax_nc_f16
+                                          : xnn_reshape_softmax_nc_f32;
+    return reshape(op.get(), channels, input_stride, output_stride, rows, pool);
+  }
+
+  xnn_status Setup(const void* input, void* output) const {
+    if (type == TP_F16) return xnn_setup_softmax_nc_f16(op.get(), input, output);
+    if (type == TP_F32) {
+      return xnn_setup_softmax_nc_f32(op.get(), static_cast<const float*>(input),
+                                      static_cast<float*>(output));
+    }
+    return xnn_setup_softmax_nc_qu8(op.get(), static_cast<const uint8_t*>(input),
+                                    static_cast<uint8_t*>(output));
+  }
+
+  xnn_status Run(pthreadpool_t pool = nullptr) const { return xnn_run_operator(op.get(), pool); }
+};
+
+// The whole life of an operator, for a problem without mask or options.
+inline xnn_status RunSoftmaxOperator(const tp_softmax_problem& p, pthreadpool_t pool) {
+  SoftmaxCalls softmax(p.type);
+  xnn_status status = softmax.Create(p.scale, p.flags);
+  if (status == xnn_status_success) {
+    status = softmax.Reshape(p.channels, p.input_stride, p.output_stride, p.rows, pool);
+  }
+  if (status == xnn_status_success) status = softmax.Setup(p.input, p.output);
+  return status == xnn_status_success ? softmax.Run(pool) : status;
 }
 
 struct SoftmaxCase {

@@ -14,40 +14,6 @@ namespace {
 constexpr tp_type kFloatTypes[] = {TP_F16, TP_BF16, TP_F32};
 constexpr tp_type kOperatorTypes[] = {TP_F16, TP_F32, TP_U8};
 
-// The XNNPACK calls, by type.
-struct Operator {
-  tp_type type;
-  Owned<xnn_operator> op;
-
-  explicit Operator(tp_type element_type) : type(element_type) {}
-
-  xnn_status Create(float scale = 1, uint32_t flags = 0) {
-    if (type == TP_U8) return xnn_create_softmax_nc_qu8(scale, 0, 1.0F / 256, flags, op.out());
-    return (type == TP_F16 ? xnn_create_softmax_nc_f16 : xnn_create_softmax_nc_f32)(flags,
-                                                                                    op.out());
-  }
-
-  xnn_status Reshape(size_t channels, size_t input_stride, size_t output_stride, size_t rows,
-                     pthreadpool_t pool = nullptr) const {
-    const auto reshape = type == TP_U8    ? xnn_reshape_softmax_nc_qu8
-                         : type == TP_F16 ? xnn_reshape_softmax_nc_f16
-                                          : xnn_reshape_softmax_nc_f32;
-    return reshape(op.get(), channels, input_stride, output_stride, rows, pool);
-  }
-
-  xnn_status Setup(const void* input, void* output) const {
-    if (type == TP_F16) return xnn_setup_softmax_nc_f16(op.get(), input, output);
-    if (type == TP_F32) {
-      return xnn_setup_softmax_nc_f32(op.get(), static_cast<const float*>(input),
-                                      static_cast<float*>(output));
-    }
-    return xnn_setup_softmax_nc_qu8(op.get(), static_cast<const uint8_t*>(input),
-                                    static_cast<uint8_t*>(output));
-  }
-
-  xnn_status Run(pthreadpool_t pool = nullptr) const { return xnn_run_operator(op.get(), pool); }
-};
-
 // Runs a case as an operator if there is one for it, and otherwise through tp_softmax().
 testing::AssertionResult Compute(const SoftmaxCase& c, pthreadpool_t pool = nullptr) {
   const tp_softmax_problem& p = c.problem;
@@ -55,13 +21,7 @@ testing::AssertionResult Compute(const SoftmaxCase& c, pthreadpool_t pool = null
       (p.type == TP_BF16 || p.scale != 0 || p.flags != 0 || p.mask.type != TP_NONE)) {
     return Succeeded(tp_softmax(&p, pool));
   }
-  Operator softmax(p.type);
-  xnn_status status = softmax.Create(p.scale);
-  if (status == xnn_status_success) {
-    status = softmax.Reshape(p.channels, p.input_stride, p.output_stride, p.rows, pool);
-  }
-  if (status == xnn_status_success) status = softmax.Setup(p.input, p.output);
-  return Succeeded(status == xnn_status_success ? softmax.Run(pool) : status);
+  return Succeeded(RunSoftmaxOperator(p, pool));
 }
 
 testing::AssertionResult Correct(const SoftmaxCase& c, pthreadpool_t pool = nullptr) {
@@ -123,6 +83,7 @@ SoftmaxCase RandomCase(Random& random, size_t rows, size_t channels) {
   for (const uint32_t flag : {TP_SOFTMAX_CAUSAL, TP_SOFTMAX_LOG, TP_SOFTMAX_ZERO_MASKED_ROWS}) {
     if (random.OneIn(3)) p.flags |= flag;
   }
+  if (random.OneIn(4)) p.flags |= XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC;
   p.causal_offset = random.Integer(-3, random.OneIn(2) ? 0 : static_cast<int64_t>(channels));
   if (random.OneIn(2)) {
     c.AddMask(random.Pick({p.type, TP_F16, TP_BF16, TP_F32}), random.Pick<size_t>({0, 1, channels}),
@@ -236,8 +197,10 @@ TEST(Softmax, CertainAndTiedClassesAreExact) {
 TEST(Softmax, ManySmallTermsAreNotLost) {
   for (const double small : {-16.0, -17.0, -18.0, -19.5}) {
     for (const size_t peak : {0, 8191}) {
-      const SoftmaxCase c(TP_F32, 1, 8192);
+      SoftmaxCase c(TP_F32, 1, 8192);
       c.input.Fill(small).Set(peak, 0);
+      ASSERT_TRUE(Correct(c));
+      c.problem.flags = XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC;
       ASSERT_TRUE(Correct(c));
     }
   }
@@ -258,12 +221,53 @@ TEST(Softmax, StretchesOfALongRowMayLieFarApart) {
   }
 }
 
-// Past 524,288 channels a row no longer fits the working memory, and is read twice.
+TEST(Softmax, ALogitFarBelowTheLargestGivesZeroInAnySegment) {
+  for (const tp_type type : kFloatTypes) {
+    const SoftmaxCase c(type, 1, 32000);
+    c.input.Set(5, 52.5);
+    c.input.Set(31999, 1000);
+    ASSERT_TRUE(Compute(c));
+    EXPECT_EQ(c.output[5], 0) << NameOf(type);
+    EXPECT_EQ(c.output[31999], 1) << NameOf(type);
+  }
+}
+
+// The smaller peak's result passes from a normal number through underflow to nothing.
+TEST(Softmax, TwoSegmentsPeaksMayLieAnyDistanceApart) {
+  Random random(12);
+  for (size_t trial = 0; trial < Trials(120); trial++) {
+    SoftmaxCase c(random.Pick({TP_BF16, TP_F32, TP_F32}), 1, 8192 + 20);
+    c.problem.flags = random.Pick({0, 0, 0, XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC});
+    const double low = random.Pick({-170.0, -16.0, 0.0, 30.0, 52.5, 60.0, 170.0, 3000.0});
+    const double high = low + random.Pick({random.Uniform(0, 80), random.Uniform(80, 95), 950.0});
+    const bool low_first = random.OneIn(2);
+    c.input.Fill(std::min(low, 0.0) - 3);
+    c.input.Set(5, low_first ? low : high);
+    c.input.Set(8200, low_first ? high : low);
+    ASSERT_TRUE(Correct(c)) << low << " and " << high;
+  }
+}
+
+TEST(Softmax, HoldsItsBoundsAtTheEndsOfEachType) {
+  Random random(13);
+  for (size_t trial = 0; trial < Trials(600); trial++) {
+    const tp_type type = kFloatTypes[trial % 3];
+    SoftmaxCase c(type, 2, trial % 50 == 0 ? 8200 : random.Size(1, 40));
+    const double size = random.Pick({Highest(type), Highest(type) / 4, 9 * Ulp(type, 0), 0x1p-120});
+    c.input.FillUniform(random, random.Pick({-1.0, 0.99}) * size, size);
+    c.problem.scale = random.Pick({0.0F, -1.0F, 0x1p-126F, 0x1p-122F, 0x1p-13F, 4.0F, 0x1p90F});
+    c.problem.flags =
+        random.Pick({0, TP_SOFTMAX_LOG}) | random.Pick({0, XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC});
+    ASSERT_TRUE(Correct(c)) << "trial " << trial;
+  }
+}
+
+// Past 1,048,576 channels a row no longer fits the working memory, and is read twice.
 TEST(Softmax, RowsOfAnyLength) {
   Random random(5);
-  SoftmaxCase c(TP_F16, 1, 530001);
+  SoftmaxCase c(TP_F16, 1, 1060001);
   c.input.Fill(-4);
-  for (size_t i = 0; i < 1000; i++) c.input.Set(random.Size(0, 530000), random.Uniform(-8, 8));
+  for (size_t i = 0; i < 1000; i++) c.input.Set(random.Size(0, 1060000), random.Uniform(-8, 8));
   ASSERT_TRUE(Compute(c));
   const Array alone = c.output;
   c.MakeInPlace();
@@ -410,7 +414,7 @@ TEST(Softmax, UsesThreadsOnlyWhereTheyPay) {
   } cases[] = {{1, 1000, 0, 1},   {100, 10, 0, 1},  {1, 32000, 0, 1},
                {1, 128256, 0, 2}, {384, 384, 0, 2}, {384, 384, XNN_FLAG_DONT_SPIN_WORKERS, 1}};
   for (const auto& c : cases) {
-    Operator softmax(TP_F32);
+    SoftmaxCalls softmax(TP_F32);
     ASSERT_OK(softmax.Create(1, c.flags));
     ASSERT_OK(softmax.Reshape(c.channels, c.channels, c.channels, c.rows, Pool(2)));
     tp_plan_info plan;
@@ -445,7 +449,7 @@ constexpr xnn_status kUnsupported = xnn_status_unsupported_parameter;
 TEST(SoftmaxOperator, LifeCycle) {
   for (const tp_type type : kOperatorTypes) {
     SoftmaxCase c(type, 2, 3);
-    Operator softmax(type);
+    SoftmaxCalls softmax(type);
     FailAllocation(1);
     EXPECT_TRUE(Refused(softmax.Create(), xnn_status_out_of_memory, {"softmax"}));
     ASSERT_OK(softmax.Create(1, 0x7));  // These bits mean something to tp_softmax() alone.
@@ -457,7 +461,7 @@ TEST(SoftmaxOperator, LifeCycle) {
     ASSERT_OK(softmax.Run(Pool(2)));
     EXPECT_TRUE(c.Matches());
     ASSERT_OK(softmax.Reshape(3, 3, 3, 0));
-    EXPECT_TRUE(Refused(softmax.Run(), xnn_status_invalid_state));
+    ASSERT_OK(softmax.Run());  // An empty batch needs no setup.
     ASSERT_OK(softmax.Setup(nullptr, nullptr));
     ASSERT_OK(softmax.Run(Pool(2)));
     softmax.type = type == TP_F16 ? TP_F32 : TP_F16;
@@ -468,7 +472,7 @@ TEST(SoftmaxOperator, LifeCycle) {
 TEST(SoftmaxOperator, RefusesBadArguments) {
   for (const tp_type type : kOperatorTypes) {
     const Array x(type, 8);
-    Operator softmax(type);
+    SoftmaxCalls softmax(type);
     EXPECT_TRUE(Refused(softmax.Reshape(3, 3, 3, 1), kInvalid, {"op", "NULL"}));
     ASSERT_OK(softmax.Create());
     EXPECT_TRUE(Refused(softmax.Reshape(0, 3, 3, 1), kInvalid, {"channels is 0"}));
@@ -478,7 +482,6 @@ TEST(SoftmaxOperator, RefusesBadArguments) {
     ASSERT_OK(softmax.Reshape(3, 3, 4, 2));
     EXPECT_TRUE(Refused(softmax.Setup(nullptr, x.data()), kInvalid, {"input is NULL"}));
     EXPECT_TRUE(Refused(softmax.Setup(x.data(), nullptr), kInvalid, {"output is NULL"}));
-    EXPECT_TRUE(Refused(softmax.Setup(x.data(), x.data()), kInvalid, {"output_stride 4"}));
   }
   EXPECT_TRUE(Refused(xnn_create_softmax_nc_f32(0, nullptr), kInvalid, {"op_out"}));
   Owned<xnn_operator> op;
@@ -514,7 +517,7 @@ TEST(Softmax, CheckAndRunRefuseAlike) {
        "mask has type i8"},
       {[](Problem& p) { p.mask = tp_per_column(TP_F32, nullptr); }, kInvalid, "mask is NULL"},
       {[](Problem& p) { p.mask = tp_per_column(TP_F32, p.output); }, kInvalid,
-       "output is the mask"},
+       "output overlaps mask"},
   };
   const SoftmaxCase good(TP_F32, 2, 3);
   const Array before = good.output.CopyAs(TP_F32);

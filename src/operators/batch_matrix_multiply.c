@@ -55,16 +55,18 @@ static enum xnn_status create_constant(const struct tp_operator_class* kind, enu
 }
 
 // Rows of A that meet the same B are folded into one taller product, which reads B fewer times.
-static enum xnn_status broadcast(struct tp_job* job, const struct shape* shape, size_t b_bytes,
-                                 size_t* b_count) {
+static enum xnn_status broadcast(struct tp_product_operator* op, const struct shape* shape,
+                                 size_t b_bytes) {
+  struct tp_job* job = &op->job;
   size_t dimensions = shape->dimensions;
   for (job->m = shape->m; dimensions != 0 && shape->batch_b[dimensions - 1] == 1; dimensions--) {
     job->m = tp_size_product(job->m, shape->batch_a[dimensions - 1]);
   }
   struct tp_batch* batch = &job->batch;
   *batch = (struct tp_batch){.count = 1, .dimensions = dimensions};
-  size_t a_stride = tp_size_product(job->m, tp_size_product(shape->k, tp_type_bytes(job->c.type)));
-  *b_count = 1;
+  const size_t a_bytes =
+      tp_size_product(job->m, tp_size_product(shape->k, tp_type_bytes(job->c.type)));
+  op->input_count = op->weights_count = 1;
   for (size_t i = dimensions; i-- != 0;) {
     const size_t a = shape->batch_a[i], b = shape->batch_b[i];
     if (a != b && a != 1 && b != 1) {
@@ -75,21 +77,21 @@ static enum xnn_status broadcast(struct tp_job* job, const struct shape* shape, 
     }
     batch->sizes[i] = a == 1 ? b : a;
     batch->count = tp_size_product(batch->count, batch->sizes[i]);
-    batch->a_strides[i] = a == 1 ? 0 : a_stride;
-    batch->b_strides[i] = b == 1 ? 0 : tp_size_product(*b_count, b_bytes);
-    a_stride = tp_size_product(a_stride, a);
-    *b_count = tp_size_product(*b_count, b);
+    batch->a_strides[i] = a == 1 ? 0 : tp_size_product(op->input_count, a_bytes);
+    batch->b_strides[i] = b == 1 ? 0 : tp_size_product(op->weights_count, b_bytes);
+    op->input_count = tp_size_product(op->input_count, a);
+    op->weights_count = tp_size_product(op->weights_count, b);
   }
-  if (tp_size_product(*b_count, b_bytes) == TP_TOO_LARGE) {
+  if (tp_size_product(op->weights_count, b_bytes) == TP_TOO_LARGE) {
     return TP_FAIL(invalid_parameter, "input_b is too large to address: %zu x %zu, %zu times",
-                   shape->k, shape->n, *b_count);
+                   shape->k, shape->n, op->weights_count);
   }
   return xnn_status_success;
 }
 
 static enum xnn_status check_shape(const struct shape* shape) {
   if (shape->dimensions > XNN_MAX_TENSOR_DIMS) {
-    return TP_FAIL(invalid_parameter, "num_batch_dims %zu is over the limit of %d",
+    return TP_FAIL(unsupported_parameter, "num_batch_dims %zu is over the limit of %d",
                    shape->dimensions, XNN_MAX_TENSOR_DIMS);
   }
   if (shape->dimensions != 0) {
@@ -109,18 +111,16 @@ static enum xnn_status reshape(const struct tp_operator_class* kind, xnn_operato
   struct tp_product* product = &op->job.products[0];
   const struct tp_layout* layout = &product->layout;
   const enum tp_type type = product->a.type;
-  size_t b_count;
-  TP_TRY(broadcast(&op->job, &shape,
+  TP_TRY(broadcast(op, &shape,
                    product->is_packed
                        ? layout->bytes
-                       : tp_size_product(tp_size_product(shape.k, shape.n), tp_type_bytes(type)),
-                   &b_count));
+                       : tp_size_product(tp_size_product(shape.k, shape.n), tp_type_bytes(type))));
   if (product->is_packed &&
-      (shape.k != layout->k || shape.n != layout->n || b_count > op->groups)) {
+      (shape.k != layout->k || shape.n != layout->n || op->weights_count > op->groups)) {
     return TP_FAIL(
         invalid_parameter,
-        "batch_dims_b, k and n give %zu x %zu x %zu, but B was created as %zu x %zu x %zu", b_count,
-        shape.k, shape.n, op->groups, layout->k, layout->n);
+        "batch_dims_b, k and n give %zu x %zu x %zu, but B was created as %zu x %zu x %zu",
+        op->weights_count, shape.k, shape.n, op->groups, layout->k, layout->n);
   }
   op->job.n = op->job.c.row_stride = shape.n;
   product->a.row_stride = shape.k;
@@ -136,11 +136,10 @@ static enum xnn_status setup(const struct tp_operator_class* kind, xnn_operator_
                              const void* input_a, const void* input_b, void* output) {
   TP_TRY(tp_operator_begin_setup(base, kind));
   struct tp_product_operator* op = tp_as_product(base);
-  if (op->job.m != 0 && op->job.batch.count != 0) {
-    TP_TRY(tp_check_pointer(input_a, "input_a"));
-    TP_TRY(tp_check_pointer(op->job.products[0].is_packed ? op->weights.data : input_b, "input_b"));
+  if (op->job.m != 0 && op->job.batch.count != 0 && !op->job.products[0].is_packed) {
+    TP_TRY(tp_check_pointer(input_b, "input_b"));
   }
-  return tp_bind_product_operator(op, input_a, input_b, output);
+  return tp_bind_product_operator(op, input_a, "input_a", input_b, output);
 }
 
 #define BATCH_CALLS(name, type, element_t)                                                    \

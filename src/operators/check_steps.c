@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "src/base/error.h"
+#include "src/base/overlap.h"
 #include "src/epilogue/epilogue.h"
 #include "src/gemm/job.h"
 #include "src/operators/check_weights.h"
@@ -114,13 +115,42 @@ static bool overlaps_itself(const struct tp_matrix* matrix, size_t rows, size_t 
   return column_stride / divisor < rows && row_stride / divisor < columns;
 }
 
-// Such an operand would be overwritten before all of it is read.
-static bool is_out_of_step(const struct list* list, const struct tp_matrix* operand,
-                           const struct tp_matrix* output) {
-  return operand->type != TP_CONSTANT && operand->data == output->data &&
-         (operand->type != output->type ||
-          (list->m > 1 && operand->row_stride != output->row_stride) ||
-          (list->n > 1 && operand->column_stride != output->column_stride));
+// An elementwise operand may be the output itself, since each element is read before it is written.
+static bool is_output(const struct list* list, const struct tp_matrix* operand,
+                      const struct tp_matrix* output) {
+  return operand->data == output->data && operand->type == output->type &&
+         (list->m == 1 || operand->row_stride == output->row_stride) &&
+         (list->n == 1 || operand->column_stride == output->column_stride);
+}
+
+// Refuses an output that would overwrite an operand of an earlier step before all of it is read.
+static enum xnn_status check_operands_survive(const struct list* list, size_t store) {
+  const size_t m = list->m, n = list->n;
+  const struct tp_matrix* output = &list->steps[store].x;
+  const struct tp_footprint written = tp_matrix_footprint(output, m, n);
+  for (size_t index = 0; index < store; index++) {
+    const struct tp_step* step = &list->steps[index];
+    if (step->kind == TP_PRODUCT) {
+      const size_t k = step->weights != NULL ? step->weights->layout.k : step->k;
+      const bool hits_x = tp_overlap(written, tp_matrix_footprint(&step->x, m, k));
+      if (hits_x ||
+          (step->weights == NULL && tp_overlap(written, tp_matrix_footprint(&step->y, k, n)))) {
+        return TP_FAIL(invalid_parameter, "the output overlaps %s of the product at step %zu",
+                       hits_x ? "x" : "y", index);
+      }
+      continue;
+    }
+    for (size_t i = 0; i < tp_step_operands(step->kind); i++) {
+      const struct tp_matrix* operand = i == 0 ? &step->x : &step->y;
+      if (!is_output(list, operand, output) &&
+          tp_overlap(written, tp_matrix_footprint(operand, m, n))) {
+        return TP_FAIL(invalid_parameter,
+                       "the output overlaps %s of step %zu, and is not the same matrix",
+                       i == 0 ? "x" : "y", index);
+      }
+    }
+  }
+  return xnn_status_success;
 }
 
 static enum xnn_status check_store(const struct list* list, size_t index) {
@@ -137,24 +167,7 @@ static enum xnn_status check_store(const struct list* list, size_t index) {
                    "strides %zu and %zu put two of the %zu x %zu outputs in one place",
                    output->row_stride, output->column_stride, list->m, list->n);
   }
-  for (const struct tp_step* step = list->steps; step != list->steps + index; step++) {
-    if (step->kind == TP_PRODUCT &&
-        (step->weights != NULL
-             ? step->x.data == output->data
-             : step->k != 0 && (step->x.data == output->data || step->y.data == output->data))) {
-      return TP_FAIL(invalid_parameter, "the output is also an operand of the product at step %td",
-                     step - list->steps);
-    }
-    const size_t operands = step->kind == TP_PRODUCT ? 0 : tp_step_operands(step->kind);
-    if ((operands > 0 && is_out_of_step(list, &step->x, output)) ||
-        (operands > 1 && is_out_of_step(list, &step->y, output))) {
-      return TP_FAIL(
-          invalid_parameter,
-          "the output is also an operand of step %td, with another type or other strides",
-          step - list->steps);
-    }
-  }
-  return xnn_status_success;
+  return check_operands_survive(list, index);
 }
 
 static enum xnn_status check_step(struct list* list, size_t index) {

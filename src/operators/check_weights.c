@@ -1,9 +1,9 @@
 #include "src/operators/check_weights.h"
 
-#include <float.h>
 #include <math.h>
 
 #include "src/base/error.h"
+#include "src/operators/check_overlap.h"
 #include "src/packing/copy.h"
 
 enum xnn_status tp_check_bounds(float output_min, float output_max) {
@@ -26,26 +26,38 @@ enum xnn_status tp_check_block_size(size_t block_size, size_t k) {
   return xnn_status_success;
 }
 
-static enum xnn_status check_tensor_scale(float scale, const char* name) {
-  if (!isnormal(scale) || scale < 0) {
-    return TP_FAIL(invalid_parameter, "%s %g is not a positive, finite, normal number", name,
-                   (double)scale);
+// Only the combined scale is used, so as in XNNPACK its factors may have either sign.
+static enum xnn_status check_tensor_scales(const struct tp_weights_source* source) {
+  if (!isfinite(source->input_scale)) {
+    return TP_FAIL(invalid_parameter, "input_scale is %g, and must be finite",
+                   (double)source->input_scale);
+  }
+  if (!isfinite(source->output_scale) || source->output_scale == 0) {
+    return TP_FAIL(invalid_parameter, "output_scale is %g, and must be finite and not 0",
+                   (double)source->output_scale);
   }
   return xnn_status_success;
 }
 
-static enum xnn_status refuse_scale(const struct tp_weights_source* source, size_t index,
-                                    float scale) {
-  if (scale >= 0 && scale <= FLT_MAX) {
-    return TP_FAIL(unsupported_parameter,
-                   "input_scale * kernel_scale[%zu] / output_scale is %g, and must be under 256",
-                   index, (double)tp_requantization_scale(source, scale));
-  }
-  return TP_FAIL(invalid_parameter, "kernel_scale[%zu] is %g, and must be finite and not negative",
-                 index, (double)scale);
+static bool can_requantize(const struct tp_weights_source* source, float kernel_scale) {
+  const float scale = tp_requantization_scale(source, kernel_scale);
+  return isfinite(scale) && scale < 256;
 }
 
-// A scale of zero is what a pruned channel or block has.
+static enum xnn_status refuse_scale(const struct tp_weights_source* source, size_t index,
+                                    float scale) {
+  if (isfinite(scale)) {
+    return TP_FAIL(unsupported_parameter,
+                   "input_scale * kernel_scale[%zu] / output_scale is %g, and must be finite and "
+                   "under 256",
+                   index, (double)tp_requantization_scale(source, scale));
+  }
+  return TP_FAIL(invalid_parameter, "kernel_scale[%zu] is %g, and must be finite", index,
+                 (double)scale);
+}
+
+// A pruned channel or block has a scale of zero, and some quantizers choose a negative one to make
+// use of the lowest level.
 static enum xnn_status check_kernel_scales(const struct tp_weights_source* source) {
   TP_TRY(tp_check_pointer(source->scales.data, "kernel_scale"));
   const size_t count =
@@ -58,8 +70,7 @@ static enum xnn_status check_kernel_scales(const struct tp_weights_source* sourc
     const struct tp_matrix part = tp_submatrix(&all, 0, first);
     tp_gather(scales, 0, TP_F32, &part, 1, piece);
     for (size_t i = 0; i < piece; i++) {
-      if (!(scales[i] >= 0 && scales[i] <= FLT_MAX) ||
-          (is_static && !(tp_requantization_scale(source, scales[i]) < 256))) {
+      if (!isfinite(scales[i]) || (is_static && !can_requantize(source, scales[i]))) {
         return refuse_scale(source, first + i, scales[i]);
       }
     }
@@ -69,11 +80,10 @@ static enum xnn_status check_kernel_scales(const struct tp_weights_source* sourc
 
 static enum xnn_status check_quantization(const struct tp_weights_source* source) {
   const bool has_integer_input = source->form != tp_plain_input;
-  if (source->type == TP_U4 &&
-      (has_integer_input ? source->zero_point != 0 && source->zero_point != 8
-                         : source->zero_point > 15)) {
-    return TP_FAIL(invalid_parameter, "kernel_zero_point is %d, and must be %s", source->zero_point,
-                   has_integer_input ? "0 or 8" : "at most 15");
+  if (source->type == TP_U4 && has_integer_input && source->zero_point != 0 &&
+      source->zero_point != 8) {
+    return TP_FAIL(invalid_parameter, "kernel_zero_point is %d, and must be 0 or 8",
+                   source->zero_point);
   }
   // Differences of two u8 are twice as large as int8 weights.
   const size_t limit = source->type == TP_U8 ? TP_MAX_QUANTIZED_K / 2 : TP_MAX_QUANTIZED_K;
@@ -83,8 +93,7 @@ static enum xnn_status check_quantization(const struct tp_weights_source* source
                    source->k, limit);
   }
   if (source->form == tp_static_input) {
-    TP_TRY(check_tensor_scale(source->input_scale, "input_scale"));
-    TP_TRY(check_tensor_scale(source->output_scale, "output_scale"));
+    TP_TRY(check_tensor_scales(source));
   }
   return source->n != 0 ? check_kernel_scales(source) : xnn_status_success;
 }
@@ -103,4 +112,17 @@ enum xnn_status tp_check_weights(const struct tp_weights_source* source, const c
     TP_TRY(tp_check_pointer(source->values.data, name));
   }
   return source->scales.type != TP_NONE ? check_quantization(source) : xnn_status_success;
+}
+
+enum xnn_status tp_check_quantizer_buffers(enum tp_quantization format, size_t k, size_t n,
+                                           size_t block_size, const struct tp_matrix* b,
+                                           const void* values, const void* scales) {
+  const struct tp_footprint read = tp_matrix_footprint(b, k, n);
+  const struct tp_footprint written_values =
+      tp_array_footprint(values, n * (format == TP_QC8W ? k : tp_divide_up(k, 2)));
+  const struct tp_footprint written_scales = tp_array_footprint(
+      scales, n * (format == TP_QB4W ? k / block_size * sizeof(uint16_t) : sizeof(float)));
+  TP_TRY(tp_check_apart(written_values, "values", read, "b"));
+  TP_TRY(tp_check_apart(written_scales, "scales", read, "b"));
+  return tp_check_apart(written_scales, "scales", written_values, "values");
 }

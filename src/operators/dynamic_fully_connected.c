@@ -42,7 +42,7 @@ static enum xnn_status setup(const struct tp_operator_class* kind, xnn_operator_
   TP_TRY(tp_operator_begin_setup(op, kind));
   struct tp_product* product = &tp_as_product(op)->job.products[0];
   product->start = tp_per_column(bias != NULL ? product->a.type : TP_NONE, bias);
-  return tp_bind_product_operator(tp_as_product(op), input, kernel, output);
+  return tp_bind_product_operator(tp_as_product(op), input, "input", kernel, output);
 }
 
 #define DYNAMIC_CALLS(name, type, element_t)                                                      \

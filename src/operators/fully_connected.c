@@ -73,7 +73,7 @@ enum xnn_status tp_reshape_fully_connected(const struct tp_fully_connected_varia
                                            pthreadpool_t pool) {
   TP_TRY(tp_operator_begin_reshape(op, &variant->kind));
   if (tp_as_product(op)->job.m == batch_size && tp_has_current_plan(tp_as_product(op), pool)) {
-    op->state = tp_state_reshaped;
+    tp_operator_end_reshape(op, batch_size == 0);
     return xnn_status_success;
   }
   tp_as_product(op)->job.m = batch_size;
@@ -89,5 +89,5 @@ enum xnn_status tp_setup_fully_connected(const struct tp_fully_connected_variant
     TP_TRY(tp_check_pointer(row_params, "quantization_params"));
   }
   job->products[0].given_row_terms = row_params;
-  return tp_bind_product_operator(tp_as_product(op), input, NULL, output);
+  return tp_bind_product_operator(tp_as_product(op), input, "input", NULL, output);
 }

@@ -2,14 +2,17 @@
 #include "src/base/error.h"
 #include "src/operators/fully_connected.h"
 
+// As in XNNPACK, the reshape and setup calls of f32 and f32_f16 take each other's operators.
+static const struct tp_fully_connected_variant f32_f16;
+
 // clang-format off
-//                         name      accepted as  form            input    weights  bias    output
-TP_FULLY_CONNECTED_VARIANT(f16,      NULL,        tp_plain_input, TP_F16,  TP_F16,  TP_F16, TP_F16)
-TP_FULLY_CONNECTED_VARIANT(f32,      NULL,        tp_plain_input, TP_F32,  TP_F32,  TP_F32, TP_F32)
-TP_FULLY_CONNECTED_VARIANT(f32_f16,  &f32.kind,   tp_plain_input, TP_F32,  TP_F16,  TP_F16, TP_F32)
-TP_FULLY_CONNECTED_VARIANT(bf16_f32, NULL,        tp_plain_input, TP_BF16, TP_BF16, TP_F32, TP_F32)
-TP_FULLY_CONNECTED_VARIANT(f32_qc8w, NULL,        tp_plain_input, TP_F32,  TP_I8,   TP_F32, TP_F32)
-TP_FULLY_CONNECTED_VARIANT(f32_qc4w, NULL,        tp_plain_input, TP_F32,  TP_U4,   TP_F32, TP_F32)
+//                         name      accepted as    form            input    weights  bias    output
+TP_FULLY_CONNECTED_VARIANT(f16,      NULL,          tp_plain_input, TP_F16,  TP_F16,  TP_F16, TP_F16)
+TP_FULLY_CONNECTED_VARIANT(f32,      &f32_f16.kind, tp_plain_input, TP_F32,  TP_F32,  TP_F32, TP_F32)
+TP_FULLY_CONNECTED_VARIANT(f32_f16,  &f32.kind,     tp_plain_input, TP_F32,  TP_F16,  TP_F16, TP_F32)
+TP_FULLY_CONNECTED_VARIANT(bf16_f32, NULL,          tp_plain_input, TP_BF16, TP_BF16, TP_F32, TP_F32)
+TP_FULLY_CONNECTED_VARIANT(f32_qc8w, NULL,          tp_plain_input, TP_F32,  TP_I8,   TP_F32, TP_F32)
+TP_FULLY_CONNECTED_VARIANT(f32_qc4w, NULL,          tp_plain_input, TP_F32,  TP_U4,   TP_F32, TP_F32)
 
 TP_FULLY_CONNECTED_CALLS(f16, void, void)
 TP_FULLY_CONNECTED_CALLS(f32, float, float)

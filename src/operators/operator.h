@@ -30,3 +30,8 @@ enum xnn_status tp_operator_create(const struct tp_operator_class* kind, size_t 
 // the state back; the caller advances it once its own work has succeeded.
 enum xnn_status tp_operator_begin_reshape(xnn_operator_t op, const struct tp_operator_class* kind);
 enum xnn_status tp_operator_begin_setup(xnn_operator_t op, const struct tp_operator_class* kind);
+
+// An empty batch has no buffers, so as in XNNPACK it may be run without a setup.
+static inline void tp_operator_end_reshape(xnn_operator_t op, bool is_empty) {
+  op->state = is_empty ? tp_state_ready : tp_state_reshaped;
+}

@@ -2,16 +2,38 @@
 
 #include <fp16.h>
 #include <math.h>
+#include <string.h>
 
 #include "src/base/error.h"
 #include "src/base/memory.h"
 #include "src/base/parallel.h"
 #include "src/gemm/costs.h"
 #include "src/gemm/run.h"
+#include "src/operators/check_overlap.h"
 #include "src/operators/check_weights.h"
+
+static bool is_empty(const struct tp_job* job) { return job->m == 0 || job->batch.count == 0; }
+
+static void refresh_copy(const struct tp_saved_operand* saved) {
+  if (saved->copy != NULL) {
+    memcpy(saved->copy, saved->original, saved->bytes);
+  }
+}
+
+static void drop_copy(struct tp_saved_operand* saved) {
+  if (saved->copy != NULL) {
+    tp_free(saved->copy);
+    saved->copy = NULL;
+  }
+}
 
 enum xnn_status tp_run_product_operator(const struct xnn_operator* op, pthreadpool_t pool) {
   const struct tp_product_operator* product = (const struct tp_product_operator*)op;
+  if (is_empty(&product->job)) {
+    return xnn_status_success;
+  }
+  refresh_copy(&product->saved_weights);
+  refresh_copy(&product->saved_bias);
   const size_t threads = tp_pool_threads(pool);
   if (threads == product->planned_threads) {
     return tp_run_job(&product->job, &product->plan, pool, op->flags);
@@ -28,6 +50,8 @@ void tp_describe_product_operator(const struct xnn_operator* op, struct tp_plan_
 
 void tp_release_product_operator(struct xnn_operator* op) {
   tp_free(tp_as_product(op)->weights.data);
+  drop_copy(&tp_as_product(op)->saved_weights);
+  drop_copy(&tp_as_product(op)->saved_bias);
 }
 
 static float rounded_to(enum tp_type type, float bound) {
@@ -62,7 +86,7 @@ enum xnn_status tp_create_product_operator(const struct tp_operator_class* kind,
   op->job.c = tp_row_major(settings->output_type, NULL, 0);
   op->job.tile_type = TP_F32;  // Partial integer sums take the same room.
   op->job.product_count = 1;
-  op->job.batch.count = 1;
+  op->job.batch.count = op->input_count = op->weights_count = 1;
   *op_out = base;
   return xnn_status_success;
 }
@@ -80,7 +104,7 @@ enum xnn_status tp_plan_product_operator(struct tp_product_operator* op, pthread
   op->planned_threads = tp_pool_threads(pool);
   op->planned_costs = TP_READ(tp_costs.version);
   tp_find_plan(job, op->planned_threads, &op->plan);
-  op->base.state = tp_state_reshaped;
+  tp_operator_end_reshape(&op->base, is_empty(job));
   return xnn_status_success;
 }
 
@@ -89,21 +113,53 @@ bool tp_has_current_plan(const struct tp_product_operator* op, pthreadpool_t poo
          op->planned_costs == TP_READ(tp_costs.version);
 }
 
+// If the output overlaps the `count` elements of `operand`, points it at room for a copy.
+TP_INLINE enum xnn_status save_if_overwritten(struct tp_saved_operand* saved,
+                                              struct tp_matrix* operand, size_t count,
+                                              struct tp_footprint output) {
+  const size_t bytes = count * tp_type_bytes(operand->type);
+  drop_copy(saved);
+  if (!tp_overlap(output, tp_array_footprint(operand->data, bytes))) {
+    return xnn_status_success;
+  }
+  *saved = (struct tp_saved_operand){
+      operand->data, tp_allocate(bytes, "a copy of weights that the output overlaps"), bytes};
+  operand->data = saved->copy;
+  return saved->copy != NULL ? xnn_status_success : xnn_status_out_of_memory;
+}
+
 enum xnn_status tp_bind_product_operator(struct tp_product_operator* op, const void* input,
-                                         const void* weights, void* output) {
-  struct tp_product* product = &op->job.products[0];
+                                         const char* input_name, const void* weights,
+                                         void* output) {
+  struct tp_job* job = &op->job;
+  struct tp_product* product = &job->products[0];
+  product->a.data = input;
+  product->b.data = weights;
+  job->c.data = output;
   if (product->is_packed) {
     TP_TRY(tp_locate_weights(product, &op->weights));
-  } else {
-    product->b.data = weights;
   }
-  if (op->job.m != 0 && op->job.batch.count != 0) {
-    TP_TRY(tp_check_pointer(input, "input"));
+  if (!is_empty(job)) {
+    TP_TRY(tp_check_pointer(input, input_name));
     TP_TRY(tp_check_pointer(product->b.data, "kernel"));
     TP_TRY(tp_check_pointer(output, "output"));
+    const size_t k = product->layout.k;
+    const struct tp_footprint written =
+        tp_matrix_footprint(&job->c, job->batch.count * job->m, job->n);
+    TP_TRY(tp_check_apart(written, "output",
+                          tp_matrix_footprint(&product->a, op->input_count * job->m, k),
+                          input_name));
+    if (product->row_terms == tp_given_row_terms) {
+      const size_t bytes = job->m * sizeof(*product->given_row_terms);
+      TP_TRY(tp_check_apart(written, "output", tp_array_footprint(product->given_row_terms, bytes),
+                            "quantization_params"));
+    }
+    if (!product->is_packed) {
+      TP_TRY(save_if_overwritten(&op->saved_weights, &product->b, op->weights_count * k * job->n,
+                                 written));
+      TP_TRY(save_if_overwritten(&op->saved_bias, &product->start, job->n, written));
+    }
   }
-  product->a.data = input;
-  op->job.c.data = output;
   op->base.state = tp_state_ready;
   return xnn_status_success;
 }

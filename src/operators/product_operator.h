@@ -15,6 +15,14 @@ static inline void tp_report_workspace(size_t* workspace_size, size_t bytes) {
   }
 }
 
+// Weights or a bias that arrived at setup and lie under the output. Each run copies them aside
+// before it writes, as XNNPACK's does by packing them into its workspace.
+struct tp_saved_operand {
+  const void* original;
+  void* copy;  // NULL if the output is elsewhere.
+  size_t bytes;
+};
+
 struct tp_product_operator {
   struct xnn_operator base;
   struct tp_job job;
@@ -23,6 +31,10 @@ struct tp_product_operator {
   unsigned planned_costs;
   struct tp_weights weights;  // Unused if they arrive at setup.
   size_t groups;              // Of constant weights.
+  size_t input_count;         // How many matrices the input holds, and the weights given at setup.
+  size_t weights_count;
+  struct tp_saved_operand saved_weights;
+  struct tp_saved_operand saved_bias;
 };
 
 static inline struct tp_product_operator* tp_as_product(xnn_operator_t op) {
@@ -56,6 +68,7 @@ enum xnn_status tp_plan_product_operator(struct tp_product_operator* op, pthread
 // Whether planning the same job again would give the same plan.
 bool tp_has_current_plan(const struct tp_product_operator* op, pthreadpool_t pool);
 
-// The end of a setup. `weights` is ignored if they are packed.
+// The end of a setup: checks the buffers, and points the job at them. `input_name` is the input's
+// argument, and `weights` is ignored if they are packed.
 enum xnn_status tp_bind_product_operator(struct tp_product_operator* op, const void* input,
-                                         const void* weights, void* output);
+                                         const char* input_name, const void* weights, void* output);

@@ -5,6 +5,7 @@
 
 #include "src/base/error.h"
 #include "src/base/parallel.h"
+#include "src/operators/check_overlap.h"
 #include "src/operators/library.h"
 #include "src/operators/operator.h"
 #include "src/registry/registry.h"
@@ -28,22 +29,39 @@ static enum xnn_status check_shape(const struct tp_softmax_problem* problem) {
   return tp_check_extent(&output, problem->rows, problem->channels, "output");
 }
 
-static enum xnn_status check_buffers(const struct tp_softmax_problem* problem) {
-  if (problem->rows == 0) {
-    return xnn_status_success;
-  }
+static enum xnn_status check_pointers(const struct tp_softmax_problem* problem) {
   TP_TRY(tp_check_pointer(problem->input, "input"));
-  TP_TRY(tp_check_pointer(problem->output, "output"));
-  if (problem->input == problem->output && problem->rows > 1 &&
-      problem->input_stride != problem->output_stride) {
-    return TP_FAIL(invalid_parameter,
-                   "output is input, but output_stride %zu differs from input_stride %zu",
-                   problem->output_stride, problem->input_stride);
+  return tp_check_pointer(problem->output, "output");
+}
+
+TP_INLINE struct tp_footprint written_by(const struct tp_softmax_problem* problem) {
+  const struct tp_matrix output = output_of(problem);
+  return tp_matrix_footprint(&output, problem->rows, problem->channels);
+}
+
+// Of the input or the mask. Channels that causal masking hides from every row need not exist.
+TP_INLINE struct tp_footprint read_by(const struct tp_softmax_problem* problem,
+                                      const struct tp_matrix* matrix) {
+  return tp_matrix_footprint(matrix, problem->rows,
+                             tp_visible_channels(problem, problem->rows - 1));
+}
+
+// Whether the output overlaps the input in any other way than by being the same matrix.
+TP_INLINE bool is_displaced(const struct tp_softmax_problem* problem) {
+  const struct tp_matrix input = input_of(problem);
+  const bool is_in_place = problem->input == problem->output &&
+                           (problem->rows == 1 || problem->input_stride == problem->output_stride);
+  return !is_in_place && tp_overlap(written_by(problem), read_by(problem, &input));
+}
+
+static enum xnn_status check_buffers(const struct tp_softmax_problem* problem) {
+  TP_TRY(check_pointers(problem));
+  if (is_displaced(problem)) {
+    return TP_FAIL(invalid_parameter, "output overlaps input, and is not the same matrix");
   }
-  if (problem->mask.type != TP_NONE && problem->mask.data == problem->output) {
-    return TP_FAIL(invalid_parameter, "output is the mask");
-  }
-  return xnn_status_success;
+  return problem->mask.type != TP_NONE ? tp_check_apart(written_by(problem), "output",
+                                                        read_by(problem, &problem->mask), "mask")
+                                       : xnn_status_success;
 }
 
 enum xnn_status tp_softmax_check(const struct tp_softmax_problem* problem) {
@@ -58,7 +76,7 @@ enum xnn_status tp_softmax_check(const struct tp_softmax_problem* problem) {
     return TP_FAIL(invalid_parameter, "scale %g is neither 0 nor a normal, finite number",
                    problem->scale);
   }
-  return check_buffers(problem);
+  return problem->rows != 0 ? check_buffers(problem) : xnn_status_success;
 }
 
 enum xnn_status tp_softmax(const struct tp_softmax_problem* problem, pthreadpool_t threadpool) {
@@ -72,15 +90,20 @@ struct softmax_operator {
   struct xnn_operator base;
   struct tp_softmax_problem problem;
   size_t threads;  // Of the pool at reshape.
+  bool is_displaced;
 };
 
 static enum xnn_status run(const struct xnn_operator* op, pthreadpool_t pool) {
-  return tp_softmax_run(tp_kernels.softmax, &((const struct softmax_operator*)op)->problem, pool);
+  const struct softmax_operator* softmax = (const struct softmax_operator*)op;
+  return softmax->is_displaced
+             ? tp_softmax_run_displaced(tp_kernels.softmax, &softmax->problem, pool)
+             : tp_softmax_run(tp_kernels.softmax, &softmax->problem, pool);
 }
 
 static void describe(const struct xnn_operator* op, struct tp_plan_info* info) {
   const struct softmax_operator* softmax = (const struct softmax_operator*)op;
-  *info = tp_softmax_plan(tp_kernels.softmax, &softmax->problem, softmax->threads);
+  *info = tp_softmax_plan(tp_kernels.softmax, &softmax->problem,
+                          softmax->is_displaced ? 1 : softmax->threads);
 }
 
 static const struct tp_operator_class f16 = {"softmax_nc_f16", run, describe, NULL, NULL};
@@ -91,7 +114,9 @@ static enum xnn_status create(const struct tp_operator_class* kind, enum tp_type
                               uint32_t flags, xnn_operator_t* op_out) {
   TP_TRY(tp_operator_create(kind, sizeof(struct softmax_operator), flags, op_out));
   ((struct softmax_operator*)*op_out)->problem = (struct tp_softmax_problem){
-      .type = type, .scale = scale, .flags = flags & XNN_FLAG_DONT_SPIN_WORKERS};
+      .type = type,
+      .scale = scale,
+      .flags = flags & (XNN_FLAG_DONT_SPIN_WORKERS | XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC)};
   return xnn_status_success;
 }
 
@@ -105,18 +130,23 @@ static enum xnn_status reshape(const struct tp_operator_class* kind, xnn_operato
   softmax->problem.input_stride = input_stride;
   softmax->problem.output_stride = output_stride;
   softmax->threads = tp_pool_threads(pool);
+  softmax->is_displaced = false;
   TP_TRY(check_shape(&softmax->problem));
-  op->state = tp_state_reshaped;
+  tp_operator_end_reshape(op, batch_size == 0);
   return xnn_status_success;
 }
 
 static enum xnn_status setup(const struct tp_operator_class* kind, xnn_operator_t op,
                              const void* input, void* output) {
   TP_TRY(tp_operator_begin_setup(op, kind));
-  struct tp_softmax_problem* problem = &((struct softmax_operator*)op)->problem;
+  struct softmax_operator* softmax = (struct softmax_operator*)op;
+  struct tp_softmax_problem* problem = &softmax->problem;
   problem->input = input;
   problem->output = output;
-  TP_TRY(check_buffers(problem));
+  if (problem->rows != 0) {
+    TP_TRY(check_pointers(problem));
+    softmax->is_displaced = is_displaced(problem);
+  }
   op->state = tp_state_ready;
   return xnn_status_success;
 }

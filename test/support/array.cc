@@ -59,6 +59,14 @@ Array Array::Tail(size_t size) const {
   return tail;
 }
 
+Array Array::Part(tp_type type, size_t first, size_t size) const {
+  Array part = *this;
+  part.data_ = as<char>() + first * SizeOf(type);
+  part.type_ = type;
+  part.size_ = size;
+  return part;
+}
+
 Array Array::CopyAs(tp_type type) const {
   Array copy(type, size_);
   for (size_t i = 0; i < size_; i++) copy.Set(i, (*this)[i]);

@@ -43,6 +43,8 @@ class Array {
 
   // The last `size` elements, shared with this array: a guarded buffer without a new mapping.
   Array Tail(size_t size) const;
+  // `size` elements of `type` in this array's memory, from the `first` of that type on.
+  Array Part(tp_type type, size_t first, size_t size) const;
   // A separate array with the same values, rounded to `type`.
   Array CopyAs(tp_type type) const;
   bool SameBits(const Array& other) const;

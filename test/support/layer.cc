@@ -28,10 +28,11 @@ struct Estimate {
   double error;  // What f32 arithmetic may add before the output is rounded.
 };
 
-double Requantize(const Layer& layer, double sum, size_t j) {
-  const float scale =
-      layer.input_scale * static_cast<float>(Scale(layer, j, 0)) / layer.output_scale;
-  return std::rint(static_cast<float>(sum) * scale) + static_cast<double>(layer.output_zero_point);
+// The exact result in steps of the output. Four f32 roundings lie between it and the final one: two
+// in the combined scale, one of the sum and one of their product. Whole scales leave none.
+Estimate InOutputSteps(const Layer& layer, double sum, size_t j, bool whole) {
+  const double steps = sum * layer.input_scale * Scale(layer, j, 0) / layer.output_scale;
+  return {steps, whole ? 0 : 4 * kF32Rounding * std::fabs(steps)};
 }
 
 // Output (i, j) before the clamp. `x` has its zero point taken off.
@@ -52,15 +53,17 @@ Estimate Reference(const Layer& layer, const Batch& batch, size_t i, size_t j, c
     }
   }
   const double bias = layer.bias.data() != nullptr ? layer.bias[j] : 0;
-  if (variant.family == Family::kStaticInput) return {Requantize(layer, bias + sum, j), 0};
+  if (variant.family == Family::kStaticInput) return InOutputSteps(layer, bias + sum, j, whole);
   if (variant.family == Family::kDynamicInput) {
     const double scale = batch.row(i).scale * (variant.blocks() ? 1 : Scale(layer, j, 0));
-    const double size = scale * (variant.blocks() ? magnitude : std::fabs(sum)) + std::fabs(bias);
+    const double size =
+        std::fabs(scale) * (variant.blocks() ? magnitude : std::fabs(sum)) + std::fabs(bias);
     return {scale * sum + bias, static_cast<double>(blocks + 4) * kF32Rounding * size};
   }
   const double scale = Scale(layer, j, 0);
   const double roundings = whole ? 0 : static_cast<double>(layer.k + 2);
-  return {(bias + sum) * scale, roundings * kF32Rounding * (magnitude + std::fabs(bias)) * scale};
+  return {(bias + sum) * scale,
+          roundings * kF32Rounding * (magnitude + std::fabs(bias)) * std::fabs(scale)};
 }
 
 }  // namespace
@@ -120,8 +123,9 @@ void Layer::Randomize(Random& random, bool whole) {
   }
 
   if (variant->nibbles()) {
-    kernel_zero_point = family == Family::kScaledFloat ? static_cast<int>(random.Integer(0, 15))
-                                                       : random.Pick({0, 8});
+    kernel_zero_point = family == Family::kScaledFloat
+                            ? static_cast<int>(random.Integer(0, random.Pick({15, 15, 255})))
+                            : random.Pick({0, 8});
   } else if (variant->kernel == TP_U8) {
     kernel_zero_point = AnyValue(random, TP_U8);
   }
@@ -131,10 +135,10 @@ void Layer::Randomize(Random& random, bool whole) {
     } while (k % block_size != 0);
     scales = Array(variant->scale, ScaleCount());
   }
-  // A pruned channel or block has a scale of zero.
+  // A pruned channel or block has a scale of zero, and any scale may be negative.
   for (size_t i = 0; i < scales.size(); i++) {
     const double scale = whole ? random.Pick({0x1p-7, 0x1p-6, 0x1p-5}) : random.Uniform(0.01, 0.03);
-    scales.Set(i, scales.size() > 1 && random.OneIn(16) ? 0 : scale);
+    scales.Set(i, scales.size() > 1 && random.OneIn(16) ? 0 : random.OneIn(4) ? -scale : scale);
   }
 
   bias = Array(variant->bias, n);
@@ -213,6 +217,7 @@ std::string Layer::Mismatch(const Batch& batch, bool whole) const {
   }
   const tp_type type = variant->output;
   const auto finish = [&](double value) {
+    if (variant->family == Family::kStaticInput) value = std::rint(value) + output_zero_point;
     return RoundTo(type, std::clamp(value, RoundTo(type, min), RoundTo(type, max)));
   };
   std::vector<float> w(k);

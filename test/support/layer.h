@@ -105,7 +105,7 @@ struct Layer {
 struct ConvertCalls {
   tp_type type;
 
-  xnn_status Create(xnn_operator_t* op_out) const;
+  xnn_status Create(xnn_operator_t* op_out, uint32_t flags = 0) const;
   xnn_status Reshape(xnn_operator_t op, size_t m, size_t channels, size_t input_stride,
                      size_t output_stride, pthreadpool_t pool = nullptr) const;
   // Quantizes `input` into the input and parameters of `batch`.

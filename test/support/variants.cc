@@ -152,8 +152,8 @@ const Variant& FindVariant(const std::string& name) {
   throw std::invalid_argument("no variant " + name);
 }
 
-xnn_status ConvertCalls::Create(xnn_operator_t* op_out) const {
-  return (type == TP_F16 ? xnn_create_convert_nc_f16_qd8 : xnn_create_convert_nc_f32_qd8)(0,
+xnn_status ConvertCalls::Create(xnn_operator_t* op_out, uint32_t flags) const {
+  return (type == TP_F16 ? xnn_create_convert_nc_f16_qd8 : xnn_create_convert_nc_f32_qd8)(flags,
                                                                                           op_out);
 }
 
