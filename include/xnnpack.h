@@ -3,7 +3,8 @@
 // An operator is created once, reshaped when its sizes change, set up when its
 // buffers change, and then run any number of times. Strides count elements, and
 // f16 and bf16 data is passed as void*. A call that fails leaves its reason in
-// tp_last_error() (tilepack.h).
+// tp_last_error() (tilepack.h). Setup refuses an output that overlaps another buffer, unless the
+// operator can give the right result all the same.
 #ifndef TILEPACK_XNNPACK_H_
 #define TILEPACK_XNNPACK_H_
 
@@ -39,7 +40,7 @@ extern "C" {
 // The pool's threads go to sleep after a run instead of spinning.
 #define XNN_FLAG_DONT_SPIN_WORKERS 0x00000010
 #define XNN_FLAG_YIELD_WORKERS 0x00000010
-// Has no effect: results never depend on the batch size or the thread count.
+// Results have the same bits on every instruction set with a fused multiply-add.
 #define XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC 0x00002000
 
 enum xnn_status {
@@ -409,7 +410,7 @@ enum xnn_status xnn_setup_convert_nc_f32_qd8(xnn_operator_t op, const float* inp
 
 // ---- Softmax ----
 
-// Normalizes each row. The output may be the input.
+// Normalizes each row. The output may overlap the input.
 enum xnn_status xnn_create_softmax_nc_f16(uint32_t flags, xnn_operator_t* op_out);
 enum xnn_status xnn_reshape_softmax_nc_f16(xnn_operator_t op, size_t channels, size_t input_stride,
                                            size_t output_stride, size_t batch_size,
