@@ -9,12 +9,81 @@
 
 enum { MAX_SIZE = 1 << 24, MAX_LAYERS = 1 << 10, END_OF_TEXT = 50256 };
 
+// transformers also takes four of the sizes under the names that other models use. It applies those
+// last, so they win when a file has both.
+static const char* spelling_in(const json_t* json, const char* key) {
+  static const struct {
+    const char* key;
+    const char* alias;
+  } aliases[] = {
+      {"n_embd", "hidden_size"},
+      {"n_positions", "max_position_embeddings"},
+      {"n_head", "num_attention_heads"},
+      {"n_layer", "num_hidden_layers"},
+  };
+  for (size_t i = 0; i < sizeof aliases / sizeof aliases[0]; i++) {
+    if (strcmp(key, aliases[i].key) == 0 && json_object_get(json, aliases[i].alias) != NULL) {
+      return aliases[i].alias;
+    }
+  }
+  return key;
+}
+
 static bool read_size(const json_t* json, const char* key, size_t usual, size_t limit,
                       size_t* size) {
-  const json_t* value = json_object_get(json, key);
-  *size = value == NULL || json_is_null(value) ? usual : (size_t)json_integer_value(value);
+  const char* spelling = spelling_in(json, key);
+  const json_t* value = json_object_get(json, spelling);
+  *size = value == NULL ? usual : (size_t)json_integer_value(value);
   return (*size >= 1 && *size <= limit) ||
-         fail("config.json: %s must be a whole number from 1 to %zu", key, limit);
+         fail("config.json: %s must be a whole number from 1 to %zu", spelling, limit);
+}
+
+// This is the only size that may be null.
+static bool read_inner_width(const json_t* json, struct config* config) {
+  config->inner_width = 4 * config->width;
+  return json_is_null(json_object_get(json, "n_inner")) ||
+         read_size(json, "n_inner", config->inner_width, MAX_SIZE, &config->inner_width);
+}
+
+static bool is_true(const json_t* value) { return json_is_true(value); }
+
+static bool is_empty(const json_t* value) {
+  return json_is_null(value) || (json_is_object(value) && json_object_size(value) == 0);
+}
+
+static bool is_all_full_attention(const json_t* value) {
+  for (size_t i = 0; i < json_array_size(value); i++) {
+    const char* type = json_string_value(json_array_get(value, i));
+    if (type == NULL || strcmp(type, "full_attention") != 0) return false;
+  }
+  return json_is_array(value) || json_is_null(value);
+}
+
+// transformers honours these keys in any model's file. Ignoring one would give other logits.
+static bool refuse_unsupported_options(const json_t* json) {
+  static const struct {
+    const char* key;
+    bool (*has_no_effect)(const json_t* value);
+    const char* effect;
+  } options[] = {
+      {"is_causal", is_true, "attention to later tokens"},
+      {"sliding_window", is_empty, "attention to a window of tokens"},
+      {"attention_chunk_size", is_empty, "attention in chunks"},
+      {"layer_types", is_all_full_attention, "layers without full attention"},
+      {"kv_sharing_modes", is_empty, "keys and values that layers share"},
+      {"per_layer_config", is_empty, "layers that differ from each other"},
+      {"pruned_heads", is_empty, "pruned heads"},
+      {"quantization_config", is_empty, "a quantized checkpoint"},
+      {"transformers_weights", is_empty, "weights in a file of another name"},
+  };
+  for (size_t i = 0; i < sizeof options / sizeof options[0]; i++) {
+    const json_t* value = json_object_get(json, options[i].key);
+    if (value != NULL && !options[i].has_no_effect(value)) {
+      return fail("config.json: %s asks for %s, which this program does not support",
+                  options[i].key, options[i].effect);
+    }
+  }
+  return true;
 }
 
 static bool find_activation(const char* name, struct tp_step* step) {
@@ -25,7 +94,13 @@ static bool find_activation(const char* name, struct tp_step* step) {
       {"gelu_new", tp_activation(TP_GELU_TANH)},
       {"gelu_fast", tp_activation(TP_GELU_TANH)},
       {"gelu_pytorch_tanh", tp_activation(TP_GELU_TANH)},
+      {"gelu_python_tanh", tp_activation(TP_GELU_TANH)},
+      {"gelu_accurate", tp_activation(TP_GELU_TANH)},
       {"gelu", tp_activation(TP_GELU)},
+      {"gelu_python", tp_activation(TP_GELU)},
+      {"leaky_relu", tp_apply(TP_LEAKY_RELU, tp_constant(0.01))},
+      {"linear", tp_apply(TP_MULTIPLY, tp_constant(1))},
+      {"sigmoid", tp_activation(TP_SIGMOID)},
       {"relu", tp_apply(TP_MAX, tp_constant(0))},
       {"silu", tp_activation(TP_SILU)},
       {"swish", tp_activation(TP_SILU)},
@@ -83,15 +158,16 @@ bool config_parse(json_t* json, struct config* config) {
                             .scale_by_width = scale_by_width,
                             .scale_by_layer = scale_by_layer,
                             .tied_embeddings = tied_embeddings};
-  return read_size(json, "vocab_size", 50257, MAX_SIZE, &config->vocabulary) &&
+  return refuse_unsupported_options(json) &&
+         read_size(json, "vocab_size", 50257, MAX_SIZE, &config->vocabulary) &&
          read_size(json, "n_positions", 1024, MAX_SIZE, &config->positions) &&
          read_size(json, "n_layer", 12, MAX_LAYERS, &config->layers) &&
          read_size(json, "n_head", 12, MAX_SIZE, &config->heads) &&
          read_size(json, "n_embd", 768, MAX_SIZE / 4, &config->width) &&
-         read_size(json, "n_inner", 4 * config->width, MAX_SIZE, &config->inner_width) &&
+         read_inner_width(json, config) &&
          (config->width % config->heads == 0 ||
-          fail("config.json: n_head (%zu) does not divide n_embd (%zu)", config->heads,
-               config->width)) &&
+          fail("config.json: %s (%zu) does not divide %s (%zu)", spelling_in(json, "n_head"),
+               config->heads, spelling_in(json, "n_embd"), config->width)) &&
          find_activation(activation, &config->activation) && read_special_tokens(json, config);
 }
 

@@ -258,6 +258,46 @@ TEST_F(Gpt2, HonoursTheConfiguration) {
   EXPECT_LT(LogitError(), kF32Error);
 }
 
+TEST_F(Gpt2, ReadsSizesUnderTheirOtherNames) {
+  const std::pair<std::string, std::string> names[] = {
+      {"n_embd", "hidden_size"},
+      {"n_positions", "max_position_embeddings"},
+      {"n_head", "num_attention_heads"},
+      {"n_layer", "num_hidden_layers"},
+  };
+  for (const auto& [key, alias] : names) {
+    Write("config.json", Replaced(model_.Config(""), key, alias));
+    EXPECT_LT(LogitError(), kF32Error) << alias;
+    // The alias wins, even over a key that follows it.
+    Write("config.json", Replaced(model_.Config(R"(,"KEY":1)"), key, alias));
+    Write("config.json", Replaced(Read("config.json"), "KEY", key));
+    EXPECT_LT(LogitError(), kF32Error) << alias << " beside " << key;
+  }
+}
+
+TEST_F(Gpt2, KnowsEachNameOfAnActivation) {
+  const auto tanh_gelu = model_.activation;
+  const std::pair<std::string, double (*)(double)> cases[] = {
+      {"gelu_accurate", tanh_gelu},
+      {"gelu_python_tanh", tanh_gelu},
+      {"gelu_python", [](double x) { return x * std::erfc(-x * M_SQRT1_2) / 2; }},
+      {"leaky_relu", [](double x) { return x < 0 ? 0.01 * x : x; }},
+      {"linear", [](double x) { return x; }},
+      {"sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); }},
+  };
+  for (const auto& [name, activation] : cases) {
+    model_.activation = activation;
+    Save(R"(,"activation_function":")" + name + '"');
+    EXPECT_LT(LogitError(), kF32Error) << name;
+  }
+}
+
+TEST_F(Gpt2, AcceptsOptionsThatChangeNothing) {
+  Save(R"(,"is_causal":true,"sliding_window":null,"pruned_heads":{},"add_cross_attention":true,)"
+       R"("layer_types":["full_attention","full_attention"],"reorder_and_upcast_attn":true)");
+  EXPECT_LT(LogitError(), kF32Error);
+}
+
 TEST_F(Gpt2, RefusesTruncatedAndForeignFiles) {
   const std::string file = Read(kWeights);
   const std::pair<std::string, const char*> cases[] = {
@@ -293,6 +333,16 @@ TEST_F(Gpt2, RefusesWrongConfigurations) {
       {R"(,"activation_function":"mish")", "\"mish\" is not supported"},
       {R"(,"n_head":0)", "n_head must be"},
       {R"(,"n_head":5)", "does not divide"},
+      {R"(,"n_head":null)", "n_head must be"},
+      {R"(,"num_attention_heads":5)", "num_attention_heads (5) does not divide n_embd"},
+      {R"(,"is_causal":false)", "is_causal asks for"},
+      {R"(,"sliding_window":8)", "sliding_window asks for"},
+      {R"(,"attention_chunk_size":8)", "attention_chunk_size asks for"},
+      {R"(,"layer_types":["full_attention","sliding_attention"])", "layer_types asks for"},
+      {R"(,"per_layer_config":{"1":{"n_head":1}})", "per_layer_config asks for"},
+      {R"(,"pruned_heads":{"0":[1]})", "pruned_heads asks for"},
+      {R"(,"quantization_config":{"bits":4})", "quantization_config asks for"},
+      {R"(,"transformers_weights":"other.safetensors")", "transformers_weights asks for"},
       {R"(,"n_embd":-32)", "n_embd must be"},
       {R"(,"n_positions":4294967296)", "n_positions must be"},
       {R"(,"layer_norm_epsilon":-1)", "layer_norm_epsilon"},
