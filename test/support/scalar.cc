@@ -52,27 +52,33 @@ uint16_t RoundToBf16(double value) {
   return static_cast<uint16_t>((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16);
 }
 
-bool ConversionsFlushF16() {
+// The f16 bits that this processor gives for `value` in the library's floating-point mode.
+uint16_t ConvertAsKernelsDo(float value) {
 #if defined(__x86_64__)
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
   __get_cpuid(1, &eax, &ebx, &ecx, &edx);
-  if ((ecx & bit_F16C) == 0) return false;
-  const unsigned mode = _mm_getcsr();
-  __m128 value = _mm_set1_ps(0x1p-17F);
-  _mm_setcsr(mode | _MM_FLUSH_ZERO_ON);
-  __asm__ volatile("vcvtps2ph $0, %0, %0" : "+x"(value));
-  _mm_setcsr(mode);
-  return _mm_cvtss_f32(value) == 0;
-#else
-  return false;
+  if ((ecx & bit_F16C) != 0) {
+    const unsigned mode = _mm_getcsr();
+    __m128 lanes = _mm_set1_ps(value);
+    _mm_setcsr(mode | _MM_FLUSH_ZERO_ON);
+    __asm__ volatile("vcvtps2ph $0, %0, %0" : "+x"(lanes));
+    _mm_setcsr(mode);
+    return static_cast<uint16_t>(fp32_to_bits(_mm_cvtss_f32(lanes)));
+  }
 #endif
+  return fp16_ieee_from_fp32_value(value);
 }
 
 }  // namespace
 
 double SmallestF16() {
-  static const double smallest = ConversionsFlushF16() ? 0x1p-14 : 0x1p-24;
+  static const double smallest = ConvertAsKernelsDo(0x1p-17F) == 0 ? 0x1p-14 : 0x1p-24;
   return smallest;
+}
+
+bool F16TiesRoundToEven() {
+  static const bool to_even = ConvertAsKernelsDo(2049) == ConvertAsKernelsDo(2048);
+  return to_even;
 }
 
 size_t SizeOf(tp_type type) { return kTraits[type].size; }

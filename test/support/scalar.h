@@ -27,6 +27,9 @@ double Ulp(tp_type type, double value);
 // library's floating-point mode, so there this is 2^-14 and Store flushes them too.
 double SmallestF16();
 
+// True, except under Bochs 2.7, whose conversions to f16 wrongly round ties away from zero.
+bool F16TiesRoundToEven();
+
 double Load(tp_type type, const void* data, size_t index);
 
 // Rounds once, to nearest even. Integers saturate.

@@ -80,6 +80,22 @@ need_arm_sysroot() (
   touch build/sysroot/complete
 )
 
+# Unpacks Debian's smallest Linux kernel as build/guest/linux, for Bochs to boot. Installing the
+# package would change how this machine boots.
+need_bochs_guest() (
+  need bochs bochs-term bochsbios vgabios isolinux syslinux-common genisoimage cpio busybox-static
+  mkdir -p build/guest
+  cd build/guest || exit
+  exec 9>lock && flock 9
+  [[ ! -e linux ]] || return 0
+  echo "dev: fetching a Linux kernel" >&2
+  quietly apt-get download "$(apt-cache depends linux-image-cloud-amd64 |
+    sed -n 's/^ *Depends: \(linux-image-.*\)/\1/p')"
+  dpkg-deb --fsys-tarfile linux-image-*.deb | tar -xO --wildcards './boot/vmlinuz-*' >linux.part
+  rm linux-image-*.deb
+  mv linux.part linux
+)
+
 # configure VARIANT: prepares build/VARIANT.
 configure() {
   local folder=build/$1

@@ -21,6 +21,21 @@ test_emulated() {
   run_tests native -L emulated
 }
 
+# The tests of every kernel up to AVX-512 VNNI: on this processor if it can, and otherwise in Bochs.
+test_avx512() {
+  [[ $architecture == x86_64 ]] || die "the AVX-512 kernels are built only on x86-64"
+  local launcher=(env) log=build/native/avx512.log
+  build native tilepack_test
+  if ! grep -qw avx512_vnni /proc/cpuinfo; then
+    need_bochs_guest
+    launcher=(tools/dev/bochs.sh build/guest/linux TILEPACK_TEST_LIGHT=1)
+  fi
+  "${launcher[@]}" build/native/bin/tilepack_test --gtest_filter='*Kernel*' --gtest_brief=1 \
+    --gtest_color=no | tee "$log" | grep -v '^kernel '
+  grep -q '^kernel ran: .*__avx512vnni$' "$log" || die "no AVX-512 VNNI kernel ran"
+  echo "$(grep -c '^kernel ran: .*__avx512' "$log") AVX-512 kernels ran"
+}
+
 test_clang() {
   build clang
   run_tests clang -L uncapped
