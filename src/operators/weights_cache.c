@@ -1,6 +1,6 @@
-// The built-in weights cache. Each entry is an allocation of its own, and its offset is its
-// address.
-#include <pthread.h>
+// The built-in weights cache. Each entry is an allocation of its own, and its offset is the address
+// of its weights. There is no lock, so no caller waits for another and a fork can come at any time.
+#include <stdatomic.h>
 #include <string.h>
 
 #include "src/base/error.h"
@@ -8,32 +8,35 @@
 #include "src/base/memory.h"
 #include "src/operators/library.h"
 
-enum { BUCKETS = 256 };
+enum { BRANCH_BITS = 2, BRANCHES = 1 << BRANCH_BITS };
 
+// Stored entries form a tree, in which each level branches on the next bits of their hash. It only
+// ever gains leaves, and needs no rebalancing. An entry's weights follow it, a cache line on.
 struct entry {
-  struct entry* next;
-  char* data;
+  _Atomic(struct entry*) children[BRANCHES];
   size_t bytes;
   uint64_t hash;
 };
 
-struct cache {
-  struct xnn_weights_cache_provider provider;
-  pthread_mutex_t mutex;
-  bool is_finalized;
-  bool is_closed;          // Finalized hard.
-  struct entry* reserved;  // Being filled, perhaps by several threads.
-  struct entry* stored[BUCKETS];
+_Static_assert(sizeof(struct entry) <= TP_CACHE_LINE, "an entry fits before its weights");
+
+static char* weights_of(struct entry* entry) { return (char*)entry + TP_CACHE_LINE; }
+
+// Holds an entry while a thread fills it. Emptied ones are used again, so there are only as many as
+// there were threads at work at once.
+struct reservation {
+  struct reservation* next;
+  _Atomic(struct entry*) entry;
 };
 
-static void free_entries(struct entry* entry) {
-  while (entry != NULL) {
-    struct entry* next = entry->next;
-    tp_free(entry->data);
-    tp_free(entry);
-    entry = next;
-  }
-}
+enum state { OPEN, FINALIZED_SOFT, FINALIZED_HARD };
+
+struct cache {
+  struct xnn_weights_cache_provider provider;
+  _Atomic(enum state) state;
+  _Atomic(struct reservation*) reservations;
+  _Atomic(struct entry*) root;
+};
 
 // Weights are matched by their packed bytes, never by a key.
 static size_t look_up(void* context, const struct xnn_weights_cache_look_up_key* key) {
@@ -41,66 +44,83 @@ static size_t look_up(void* context, const struct xnn_weights_cache_look_up_key*
   return SIZE_MAX;
 }
 
-static void* reserve_space(void* context, size_t bytes) {
-  struct cache* cache = context;
-  char* data = NULL;
-  pthread_mutex_lock(&cache->mutex);
-  struct entry* entry = cache->is_closed ? NULL : tp_allocate(sizeof(*entry), "the weights cache");
-  if (entry != NULL) {
-    data = tp_allocate(bytes, "the weights cache");
+static bool add_reservation(struct cache* cache, struct entry* entry) {
+  for (struct reservation* old = cache->reservations; old != NULL; old = old->next) {
+    struct entry* none = NULL;
+    if (atomic_compare_exchange_strong(&old->entry, &none, entry)) {
+      return true;
+    }
   }
-  if (data != NULL) {
-    *entry = (struct entry){.next = cache->reserved, .data = data};
-    cache->reserved = entry;
-  } else {
-    tp_free(entry);
+  struct reservation* added = tp_allocate(sizeof(*added), "the weights cache");
+  if (added == NULL) {
+    return false;
   }
-  pthread_mutex_unlock(&cache->mutex);
-  return data;
+  atomic_init(&added->entry, entry);
+  added->next = cache->reservations;
+  while (!atomic_compare_exchange_weak(&cache->reservations, &added->next, added)) {
+  }
+  return true;
 }
 
-static struct entry* take_reserved(struct cache* cache, const void* data) {
-  struct entry** link = &cache->reserved;
-  while (*link != NULL && (*link)->data != data) {
-    link = &(*link)->next;
+static void* reserve_space(void* context, size_t bytes) {
+  struct cache* cache = context;
+  if (cache->state == FINALIZED_HARD || bytes >= TP_TOO_LARGE) {
+    return NULL;
   }
-  struct entry* entry = *link;
-  if (entry != NULL) {
-    *link = entry->next;
-    entry->next = NULL;
+  struct entry* entry = tp_allocate(TP_CACHE_LINE + bytes, "the weights cache");
+  if (entry == NULL || !add_reservation(cache, entry)) {
+    tp_free(entry);
+    return NULL;
   }
-  return entry;
+  return weights_of(entry);
+}
+
+// Returns NULL if `weights` did not come from reserve_space().
+static struct entry* take_reserved(struct cache* cache, const void* weights) {
+  for (struct reservation* held = cache->reservations; held != NULL; held = held->next) {
+    struct entry* entry = held->entry;
+    if (entry != NULL && weights_of(entry) == weights) {
+      held->entry = NULL;
+      return entry;
+    }
+  }
+  return NULL;
+}
+
+static bool is_finalized(void* context) { return ((struct cache*)context)->state != OPEN; }
+
+// Returns the entry that has these weights. If there is none, `candidate` becomes it, or is NULL.
+static struct entry* find_or_add(struct cache* cache, const void* weights, size_t bytes,
+                                 struct entry* candidate) {
+  const uint64_t hash = tp_hash(0, weights, bytes);
+  if (candidate != NULL) {
+    *candidate = (struct entry){.bytes = bytes, .hash = hash};
+  }
+  _Atomic(struct entry*)* link = &cache->root;
+  for (uint64_t path = hash;; path >>= BRANCH_BITS) {
+    struct entry* entry = *link;
+    if (entry == NULL &&
+        (candidate == NULL || atomic_compare_exchange_strong(link, &entry, candidate))) {
+      return candidate;
+    }
+    if (entry->hash == hash && entry->bytes == bytes &&
+        memcmp(weights_of(entry), weights, bytes) == 0) {
+      return entry;
+    }
+    link = &entry->children[path % BRANCHES];
+  }
 }
 
 static size_t look_up_or_insert(void* context, const struct xnn_weights_cache_look_up_key* key,
-                                void* data, size_t bytes) {
+                                void* weights, size_t bytes) {
   (void)key;
-  struct cache* cache = context;
-  const uint64_t hash = tp_hash(0, data, bytes);
-  pthread_mutex_lock(&cache->mutex);
-  struct entry* candidate = take_reserved(cache, data);
-  struct entry** link = &cache->stored[hash % BUCKETS];
-  while (*link != NULL && ((*link)->hash != hash || (*link)->bytes != bytes ||
-                           memcmp((*link)->data, data, bytes) != 0)) {
-    link = &(*link)->next;
+  struct entry* reserved = take_reserved(context, weights);
+  struct entry* stored =
+      find_or_add(context, weights, bytes, is_finalized(context) ? NULL : reserved);
+  if (stored != reserved) {
+    tp_free(reserved);
   }
-  if (*link == NULL && candidate != NULL && !cache->is_finalized) {
-    *candidate = (struct entry){NULL, data, bytes, hash};
-    *link = candidate;
-    candidate = NULL;
-  }
-  const size_t offset = *link != NULL ? (size_t)(*link)->data : SIZE_MAX;
-  pthread_mutex_unlock(&cache->mutex);
-  free_entries(candidate);
-  return offset;
-}
-
-static bool is_finalized(void* context) {
-  struct cache* cache = context;
-  pthread_mutex_lock(&cache->mutex);
-  const bool answer = cache->is_finalized;
-  pthread_mutex_unlock(&cache->mutex);
-  return answer;
+  return stored != NULL ? (size_t)weights_of(stored) : SIZE_MAX;
 }
 
 static void* offset_to_addr(void* context, size_t offset) {
@@ -108,13 +128,21 @@ static void* offset_to_addr(void* context, size_t offset) {
   return (void*)offset;  // NOLINT(performance-no-int-to-ptr)
 }
 
+static void free_tree(struct entry* entry) {
+  for (size_t i = 0; entry != NULL && i < BRANCHES; i++) {
+    free_tree(entry->children[i]);
+  }
+  tp_free(entry);
+}
+
 static enum xnn_status delete_cache(void* context) {
   struct cache* cache = context;
-  free_entries(cache->reserved);
-  for (size_t bucket = 0; bucket < BUCKETS; bucket++) {
-    free_entries(cache->stored[bucket]);
+  for (struct reservation *held = cache->reservations, *next = NULL; held != NULL; held = next) {
+    next = held->next;
+    tp_free(held->entry);
+    tp_free(held);
   }
-  pthread_mutex_destroy(&cache->mutex);
+  free_tree(cache->root);
   tp_free(cache);
   return xnn_status_success;
 }
@@ -129,7 +157,7 @@ enum xnn_status xnn_create_weights_cache(xnn_weights_cache_t* weights_cache_out)
   *cache = (struct cache){
       .provider = {cache, look_up, reserve_space, look_up_or_insert, is_finalized, offset_to_addr,
                    delete_cache, NULL},
-      .mutex = PTHREAD_MUTEX_INITIALIZER,
+      .state = OPEN,
   };
   *weights_cache_out = &cache->provider;
   return xnn_status_success;
@@ -154,14 +182,12 @@ enum xnn_status xnn_finalize_weights_cache(
                    (int)finalization_kind);
   }
   struct cache* cache = weights_cache->context;
-  pthread_mutex_lock(&cache->mutex);
-  const bool was_finalized = cache->is_finalized;
-  cache->is_closed |=
-      !was_finalized && finalization_kind == xnn_weights_cache_finalization_kind_hard;
-  cache->is_finalized = true;
-  pthread_mutex_unlock(&cache->mutex);
-  return was_finalized ? TP_FAIL(invalid_state, "weights_cache is already finalized")
-                       : xnn_status_success;
+  const bool is_hard = finalization_kind == xnn_weights_cache_finalization_kind_hard;
+  enum state open = OPEN;
+  return atomic_compare_exchange_strong(&cache->state, &open,
+                                        is_hard ? FINALIZED_HARD : FINALIZED_SOFT)
+             ? xnn_status_success
+             : TP_FAIL(invalid_state, "weights_cache is already finalized");
 }
 
 bool xnn_weights_cache_is_finalized(xnn_weights_cache_t cache) {
