@@ -4,7 +4,8 @@ load("//:instruction_sets.bzl", "INSTRUCTION_SETS")
 
 def _copts(srcs):
     # The kernels need unrolling in any compilation mode, and round only where the source says so.
-    common = ["-O2", "-ffp-contract=off", "-fno-math-errno", "-D_DEFAULT_SOURCE", "-Wextra"]
+    # These follow any --copt, and so undo its -Ofast or -ffast-math.
+    common = ["-O2", "-fno-fast-math", "-ffp-contract=off", "-fno-math-errno", "-D_DEFAULT_SOURCE", "-Wextra"]
     is_cxx = any([source.endswith(".cc") for source in srcs])
     return common + ["-std=c++17" if is_cxx else "-std=c11"]
 

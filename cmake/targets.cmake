@@ -8,15 +8,19 @@ function(tilepack_compile_options target)
     C_STANDARD 11 C_EXTENSIONS OFF CXX_STANDARD 17 CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
   target_include_directories(${target} SYSTEM PRIVATE ${fp16_INCLUDE_DIR})
-  target_compile_definitions(${target} PRIVATE _DEFAULT_SOURCE)
+  target_compile_definitions(${target} PRIVATE
+    _DEFAULT_SOURCE $<$<PLATFORM_ID:Windows>:_USE_MATH_DEFINES>)
   # The kernels need unrolling in any build type, and round only where the source says so.
+  # These follow the enclosing project's flags, and so undo its -Ofast or -ffast-math.
   target_compile_options(${target} PRIVATE
-    -O2 -ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow
+    -O2 -fno-fast-math -ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow
     "$<$<COMPILE_LANGUAGE:C>:-Wconversion;-Wno-sign-conversion>"
     "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>"
     # Enumerators are C's integer constants.
     "$<$<COMPILE_LANG_AND_ID:C,Clang>:-Wno-enum-enum-conversion;-Wno-enum-float-conversion>"
     $<$<BOOL:${TILEPACK_WERROR}>:-Werror>)
+  # At link time those flags add start-up code that flushes denormals in the whole process.
+  target_link_options(${target} PRIVATE -O2 -fno-fast-math -fno-unsafe-math-optimizations)
   if(TILEPACK_SANITIZE)
     target_compile_options(${target} PRIVATE
       -fsanitize=${TILEPACK_SANITIZE} -fno-sanitize-recover=all -g1)

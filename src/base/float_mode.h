@@ -2,7 +2,20 @@
 // f32 denormals flushed to zero, since they are slow on many processors.
 #pragma once
 
+#include <assert.h>
+#include <float.h>
 #include <stdint.h>
+
+// Results rest on infinities, NaN and the order of sums. The builds turn -ffast-math and its parts
+// off; this stops whatever gets past them.
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || \
+    defined(__NO_SIGNED_ZEROS__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "Tilepack needs IEEE arithmetic: build it without -ffast-math or any part of that"
+#endif
+#if defined(__x86_64__) && FLT_EVAL_METHOD != 0 && FLT_EVAL_METHOD != 16
+#error "Tilepack needs floats to round as floats: build it without -mfpmath=387"
+#endif
+static_assert(sizeof(1.0) == sizeof(double), "build Tilepack without -fsingle-precision-constant");
 
 #if defined(__x86_64__)
 
