@@ -255,6 +255,24 @@ enum xnn_status tp_softmax(const struct tp_softmax_problem* problem, pthreadpool
 // Returns what tp_softmax() would, without touching any matrix.
 enum xnn_status tp_softmax_check(const struct tp_softmax_problem* problem);
 
+// ---- Threads ----
+
+// Threads that a program already has, such as an OpenMP team. See docs/hosting.md.
+struct tp_threads {
+  // How many can work at once, the calling thread included if it takes part.
+  size_t count;
+  // Calls work(argument, index) once for each index below `count`, which is never above the count
+  // of threads, and returns when all are done. They may run on any threads, in any order.
+  void (*parallel_for)(void* context, size_t count, void (*work)(void* argument, size_t index),
+                       void* argument);
+  void* context;
+};
+
+// Returns a handle that Tilepack's calls take in place of a pool, and that pthreadpool's own calls
+// do not. It only points to `threads`, and is never destroyed. If `threads` or its parallel_for is
+// NULL, so is the handle.
+pthreadpool_t tp_lend_threads(const struct tp_threads* threads);
+
 // ---- Kernels and plans ----
 
 // The best instruction set in use, as TILEPACK_MAX_ISA would name it; NULL before xnn_initialize().

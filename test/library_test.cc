@@ -6,13 +6,13 @@
 #include <atomic>
 #include <cfenv>
 #include <cstdint>
-#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <string>
 
 #include "test/support/checks.h"
 #include "test/support/layer.h"
+#include "test/support/process.h"
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -51,23 +51,6 @@ void CheckEveryVariant() {
       ASSERT_EQ(layer.Mismatch(batch, true), "");
     }
   }
-}
-
-// Runs `body` in a child process in which the library has never been initialized.
-// What it writes to stderr must match `pattern`.
-void InFreshProcess(void (*body)(), const char* pattern = "") {
-  if (tp_instruction_set() != nullptr) GTEST_SKIP() << "must run before every other test";
-  const auto child = [body] {
-    body();
-    const testing::TestResult& result =
-        *testing::UnitTest::GetInstance()->current_test_info()->result();
-    for (int i = 0; i < result.total_part_count(); i++) {
-      const testing::TestPartResult& part = result.GetTestPartResult(i);
-      (void)std::fprintf(stderr, "line %d: %s\n", part.line_number(), part.message());
-    }
-    _exit(result.Failed() ? 1 : 0);
-  };
-  EXPECT_EXIT(child(), testing::ExitedWithCode(0), pattern);
 }
 
 TEST(FreshProcessDeathTest, CallsBeforeInitializeAreRefused) {
@@ -242,7 +225,7 @@ TEST(Threads, OperatorsRunAtOnceOnSharedAndSeparatePools) {
   });
 }
 
-TEST(Threads, ManyMoreCallersThanProcessorsTakeTurns) {
+TEST(Threads, ManyMoreCallersThanProcessorsGetTheirResults) {
   const Layer layer(FindVariant("f16"), Light() ? 32 : 512, 256);
   layer.FillWeights(1);
   RunConcurrently(40, [&](size_t thread) {

@@ -1,51 +1,74 @@
+// Instruction sets are learnt from the processor or the system, and only the caches and the kind of
+// core from cpuinfo. Its cpuinfo_has_*() read a struct whose layout changes between its versions,
+// and the copy in the program may not be the one that this file was compiled against.
 #include "src/base/cpu.h"
 
 #include <cpuinfo.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "src/base/cores.h"
 #include "src/base/error.h"
+#include "src/base/os.h"
 #include "tilepack.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-#elif defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
 #endif
 
 struct tp_cpu tp_cpu;
 
-// cpuinfo cannot initialize without /sys, as in some containers. Each architecture
-// then asks the processor or the kernel directly.
 #if defined(__x86_64__)
 
 static const char* const isa_names[] = {"portable", "avx",        "f16c",      "avx2",
                                         "avx512",   "avx512vnni", "avx512bf16"};
 
-#define HAS(feature, builtin) \
-  (have_cpuinfo ? cpuinfo_has_x86_##feature() : __builtin_cpu_supports(builtin))
+struct cpuid {
+  unsigned eax, ebx, ecx, edx;
+};
+
+// A leaf that the processor lacks reads as zeros.
+static struct cpuid read_cpuid(unsigned leaf, unsigned subleaf) {
+  struct cpuid id = {0};
+  (void)__get_cpuid_count(leaf, subleaf, &id.eax, &id.ebx, &id.ecx, &id.edx);
+  return id;
+}
+
+static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+
+// The registers that the system saves for each thread (XCR0). No others may be used.
+enum { YMM_STATE = 0x06, ZMM_STATE = 0xE6 };
+
+static unsigned saved_registers(struct cpuid basic) {
+  unsigned low = 0, high = 0;
+  if (has_all(basic.ecx, bit_OSXSAVE)) {
+    __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+  }
+  return low;
+}
 
 static void detect_features(bool have_cpuinfo) {
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  __get_cpuid(1, &eax, &ebx, &ecx, &edx);
-  __builtin_cpu_init();
+  (void)have_cpuinfo;
+  const struct cpuid basic = read_cpuid(1, 0), extended = read_cpuid(7, 0);
+  const unsigned saved = saved_registers(basic);
 
   bool* supports = tp_cpu.supports;
-  supports[tp_isa_avx] = HAS(avx, "avx");
-  supports[tp_isa_f16c] = supports[tp_isa_avx] && (ecx & bit_F16C) != 0;
-  supports[tp_isa_avx2] = supports[tp_isa_f16c] && HAS(avx2, "avx2") && HAS(fma3, "fma");
-  supports[tp_isa_avx512] = supports[tp_isa_avx2] && HAS(avx512f, "avx512f") &&
-                            HAS(avx512bw, "avx512bw") && HAS(avx512dq, "avx512dq") &&
-                            HAS(avx512vl, "avx512vl") && HAS(bmi2, "bmi2");
-  supports[tp_isa_avx512vnni] = supports[tp_isa_avx512] && HAS(avx512vnni, "avx512vnni");
-  supports[tp_isa_avx512bf16] = supports[tp_isa_avx512] && HAS(avx512bf16, "avx512bf16");
+  supports[tp_isa_avx] = has_all(saved, YMM_STATE) && has_all(basic.ecx, bit_AVX);
+  supports[tp_isa_f16c] = supports[tp_isa_avx] && has_all(basic.ecx, bit_F16C);
+  supports[tp_isa_avx2] =
+      supports[tp_isa_f16c] && has_all(basic.ecx, bit_FMA) && has_all(extended.ebx, bit_AVX2);
+  supports[tp_isa_avx512] =
+      supports[tp_isa_avx2] && has_all(saved, ZMM_STATE) &&
+      has_all(extended.ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL | bit_BMI2);
+  supports[tp_isa_avx512vnni] = supports[tp_isa_avx512] && has_all(extended.ecx, bit_AVX512VNNI);
+  supports[tp_isa_avx512bf16] =
+      supports[tp_isa_avx512] && extended.eax >= 1 && has_all(read_cpuid(7, 1).eax, bit_AVX512BF16);
 
-  // Older cpuinfo knows no recent core by name. AMD's differ by family, Intel's by model.
-  const unsigned family = ((eax >> 8) & 0xF) + ((eax >> 20) & 0xFF);
-  const unsigned model = ((eax >> 4) & 0xF) | ((eax >> 12) & 0xF0);
-  if (__builtin_cpu_is("amd")) {
+  // AMD's cores differ by family, and Intel's by model.
+  const unsigned family = ((basic.eax >> 8) & 0xF) + ((basic.eax >> 20) & 0xFF);
+  const unsigned model = ((basic.eax >> 4) & 0xF) | ((basic.eax >> 12) & 0xF0);
+  if (read_cpuid(0, 0).ebx == signature_AMD_ebx) {
     (void)snprintf(tp_cpu.core, sizeof(tp_cpu.core), "amd-%x", family);
   } else {
     (void)snprintf(tp_cpu.core, sizeof(tp_cpu.core), "x86-%x-%x", family, model);
@@ -58,23 +81,20 @@ static const char* const isa_names[] = {"portable", "neon",    "neonfp16arith",
                                         "neondot",  "neonfhm", "neoni8mm"};
 
 static void detect_features(bool have_cpuinfo) {
-  bool* supports = tp_cpu.supports;
-  supports[tp_isa_neon] = true;
-#ifdef __linux__
-  // Older cpuinfo reports neither FHM nor i8mm, and no dot product on cores that it does not know.
-  const unsigned long capabilities = getauxval(AT_HWCAP);
-  supports[tp_isa_neonfp16arith] = (capabilities & HWCAP_ASIMDHP) != 0;
-  supports[tp_isa_neondot] = (capabilities & HWCAP_ASIMDDP) != 0;
-  supports[tp_isa_neonfhm] = (capabilities & HWCAP_ASIMDFHM) != 0;
-  supports[tp_isa_neoni8mm] = (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
-#endif
   if (have_cpuinfo) {
-    // cpuinfo also knows the chips whose kernel reports f16 arithmetic that some cores lack.
-    supports[tp_isa_neonfp16arith] = cpuinfo_has_arm_neon_fp16_arith() || supports[tp_isa_neondot];
-    supports[tp_isa_neondot] |= cpuinfo_has_arm_neon_dot();
     const uint32_t midr = cpuinfo_get_core(0)->midr;
     (void)snprintf(tp_cpu.core, sizeof(tp_cpu.core), "arm-%x-%x", midr >> 24, (midr >> 4) & 0xFFF);
   }
+  // On Exynos 9810, Linux reports the little cores' extensions, which the big M3 cores lack.
+  const bool is_exynos_m3 = strcmp(tp_cpu.core, "arm-53-2") == 0;
+  const struct tp_arm_extensions has =
+      is_exynos_m3 ? (struct tp_arm_extensions){0} : tp_os_arm_extensions();
+  bool* supports = tp_cpu.supports;
+  supports[tp_isa_neon] = true;
+  supports[tp_isa_neonfp16arith] = has.fp16arith;
+  supports[tp_isa_neondot] = has.dot;
+  supports[tp_isa_neonfhm] = has.fhm;
+  supports[tp_isa_neoni8mm] = has.i8mm;
 }
 
 #else
@@ -90,12 +110,11 @@ _Static_assert(TP_COUNT(isa_names) == TP_ISA_COUNT, "one name per instruction se
 const char* tp_isa_name(enum tp_isa isa) { return isa_names[isa]; }
 
 static void detect_caches(bool have_cpuinfo) {
-  const struct cpuinfo_processor* processor = have_cpuinfo ? cpuinfo_get_processor(0) : NULL;
-  const struct cpuinfo_cache* l2 = processor != NULL ? processor->cache.l2 : NULL;
-  const struct cpuinfo_cache* l3 = processor != NULL ? processor->cache.l3 : NULL;
+  const struct cpuinfo_cache* l2 = have_cpuinfo ? cpuinfo_get_l2_cache(0) : NULL;
+  const struct cpuinfo_cache* l3 = have_cpuinfo ? cpuinfo_get_l3_cache(0) : NULL;
   tp_cpu.l2_bytes = (size_t)512 << 10;
   if (l2 != NULL) {
-    const size_t cores = l2->processor_count / tp_max(processor->core->processor_count, 1);
+    const size_t cores = l2->processor_count / tp_max(cpuinfo_get_core(0)->processor_count, 1);
     tp_cpu.l2_bytes = tp_max(l2->size / tp_max(cores, 1), (size_t)128 << 10);
   }
   tp_cpu.l3_bytes = tp_max(l3 != NULL ? l3->size : 0, tp_cpu.l2_bytes);
@@ -121,9 +140,8 @@ static enum xnn_status read_isa_cap(void) {
 }
 
 enum xnn_status tp_cpu_detect(void) {
-  const bool have_cpuinfo = cpuinfo_initialize();
-  const long processors = sysconf(_SC_NPROCESSORS_CONF);
-  tp_cpu.processors = processors > 0 ? (size_t)processors : 1;
+  const bool have_cpuinfo = cpuinfo_initialize();  // Fails without /sys, as in some containers.
+  tp_cpu.processors = tp_own_cores();
   tp_cpu.supports[tp_isa_portable] = true;
   detect_features(have_cpuinfo);
   detect_caches(have_cpuinfo);

@@ -1,11 +1,10 @@
 #include "src/base/memory.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "src/base/common.h"
 #include "src/base/error.h"
+#include "src/base/os.h"
 
 // ONNX Runtime's allocator refuses to align further.
 #if defined(__x86_64__) || defined(__i386__)
@@ -14,37 +13,48 @@ enum { ALIGNMENT = 64 };
 enum { ALIGNMENT = 16 };
 #endif
 
-enum { HUGE_PAGE = 2 << 20, MANY_PAGES = 64 << 10 };
+// From this size, mapping pages in one call costs less than a fault on each.
+enum { MANY_PAGES = 64 << 10 };
+
+// Lies just before each block of the built-in allocator.
+struct origin {
+  void* start;
+  size_t mapped_bytes;  // 0 if `start` came from malloc().
+};
 
 // Large blocks are packed weights, and packing is mostly page faults. So a block takes huge pages
-// as far as it all but fills them, and is never charged for much that it does not use.
+// as far as it all but fills them, and is never charged for much that it does not use. Such a block
+// is a mapping of its own: in the host's heap, the request for huge pages would outlive it.
 static void* allocate_builtin(void* context, size_t alignment, size_t bytes) {
-  (void)context;
-  const size_t huge_bytes = tp_round_down(bytes + tp_min(bytes / 32, HUGE_PAGE - 1), HUGE_PAGE);
-  void* pointer = NULL;
-  if (posix_memalign(&pointer, huge_bytes != 0 ? HUGE_PAGE : tp_max(alignment, TP_CACHE_LINE),
-                     tp_max(bytes, huge_bytes)) != 0) {
+  (void)context, (void)alignment;
+  if (bytes >= TP_TOO_LARGE) {
     return NULL;
   }
-#ifdef MADV_HUGEPAGE
-  if (huge_bytes != 0) {
-    (void)madvise(pointer, huge_bytes, MADV_HUGEPAGE);
+  const size_t padded = sizeof(struct origin) + TP_CACHE_LINE + bytes;
+  const size_t huge_bytes =
+      tp_round_down(padded + tp_min(padded / 32, TP_HUGE_PAGE - 1), TP_HUGE_PAGE);
+  const size_t mapped_bytes = huge_bytes != 0 ? tp_max(padded, huge_bytes) : 0;
+  char* start = huge_bytes != 0 ? tp_os_map_huge(mapped_bytes, huge_bytes) : malloc(padded);
+  if (start == NULL) {
+    return NULL;
   }
-#endif
-#ifdef MADV_POPULATE_WRITE
-  // For the rest, one call costs less than a fault on each small page.
-  if (bytes >= huge_bytes + MANY_PAGES) {
-    char* rest = (char*)pointer + huge_bytes;
-    const size_t lead = (uintptr_t)rest % (size_t)sysconf(_SC_PAGESIZE);
-    (void)madvise(rest - lead, lead + bytes - huge_bytes, MADV_POPULATE_WRITE);
+  if (padded >= huge_bytes + MANY_PAGES) {
+    tp_os_prefault(start + huge_bytes, padded - huge_bytes);
   }
-#endif
-  return pointer;
+  char* block = start + sizeof(struct origin);
+  block += -(uintptr_t)block % TP_CACHE_LINE;
+  ((struct origin*)block)[-1] = (struct origin){start, mapped_bytes};
+  return block;
 }
 
-static void free_builtin(void* context, void* pointer) {
+static void free_builtin(void* context, void* block) {
   (void)context;
-  free(pointer);
+  const struct origin origin = ((const struct origin*)block)[-1];
+  if (origin.mapped_bytes != 0) {
+    tp_os_unmap(origin.start, origin.mapped_bytes);
+  } else {
+    free(origin.start);
+  }
 }
 
 static struct xnn_allocator allocator = {.aligned_allocate = allocate_builtin,

@@ -7,12 +7,12 @@
 // Hardware prefetchers stay within a small page, so workers a page apart never fetch each other's.
 enum { SLICE_ALIGNMENT = 4096 };
 
-size_t tp_count_threads(pthreadpool_t pool) { return pthreadpool_get_threads_count(pool); }
-
 enum xnn_status tp_form_team(struct tp_team* team, pthreadpool_t pool, size_t threads,
                              size_t worker_bytes, size_t shared_bytes) {
-  const size_t workers = threads > 1 ? tp_min(threads, tp_pool_threads(pool)) : 1;
-  *team = (struct tp_team){.pool = pool, .workers = workers};
+  const struct tp_pool_room room =
+      threads > 1 ? tp_room_in_pool(pool) : (struct tp_pool_room){1, false};
+  const size_t workers = threads > 1 ? tp_min(threads, room.threads) : 1;
+  *team = (struct tp_team){.pool = pool, .workers = workers, .is_crowded = room.is_crowded};
   const size_t slice_bytes =
       worker_bytes > TP_STACK_SCRATCH_BYTES ? tp_align(worker_bytes, SLICE_ALIGNMENT) : 0;
   shared_bytes = tp_align(shared_bytes, SLICE_ALIGNMENT);
@@ -23,9 +23,9 @@ enum xnn_status tp_form_team(struct tp_team* team, pthreadpool_t pool, size_t th
   team->shared = team->block.data;
   if (slice_bytes != 0) {
     // Slices divide the whole block, so that each stays in one core's cache from layer to layer.
-    const size_t room = team->block.bytes - shared_bytes;
+    const size_t spare = team->block.bytes - shared_bytes;
     team->slices = team->block.data + shared_bytes;
-    team->slice_stride = workers > 1 ? tp_round_down(room / workers, SLICE_ALIGNMENT) : 0;
+    team->slice_stride = workers > 1 ? tp_round_down(spare / workers, SLICE_ALIGNMENT) : 0;
   }
   return xnn_status_success;
 }
@@ -67,13 +67,16 @@ void tp_run_round(const struct tp_team* team, tp_task_fn run, const void* contex
   const size_t workers = tp_min(team->workers, count);
   struct round round = {run,         context, count, team->slices, team->slice_stride,
                         workers > 1, workers};
+  // The idle threads of a crowded pool would spin on the cores that the others need.
+  const bool then_sleep = (flags & XNN_FLAG_DONT_SPIN_WORKERS) != 0 || team->is_crowded;
   if (workers > 1) {
-    pthreadpool_parallelize_1d(
-        team->pool, work, &round, workers,
-        (flags & XNN_FLAG_DONT_SPIN_WORKERS) != 0 ? PTHREADPOOL_FLAG_YIELD_WORKERS : 0);
-  } else {
-    work(&round, 0);
+    tp_parallel_for(team->pool, workers, work, &round, then_sleep);
+    return;
   }
+  if (then_sleep) {
+    tp_rest_pool(team->pool);
+  }
+  work(&round, 0);
 }
 
 enum xnn_status tp_run_tasks_in_team(const struct tp_tasks* tasks, pthreadpool_t pool,

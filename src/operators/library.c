@@ -1,6 +1,5 @@
 #include "src/operators/library.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +7,7 @@
 #include "src/base/cpu.h"
 #include "src/base/error.h"
 #include "src/base/memory.h"
+#include "src/base/os.h"
 #include "src/base/scratch.h"
 #include "src/gemm/costs.h"
 #include "src/gemm/plan.h"
@@ -33,10 +33,12 @@ static enum xnn_status initialize(const struct xnn_allocator* allocator) {
 }
 
 enum xnn_status xnn_initialize(const struct xnn_allocator* allocator) {
-  static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-  pthread_mutex_lock(&mutex);
+  if (initialized) {
+    return xnn_status_success;
+  }
+  tp_os_lock();
   const enum xnn_status status = initialized ? xnn_status_success : initialize(allocator);
-  pthread_mutex_unlock(&mutex);
+  tp_os_unlock();
   return status;
 }
 
