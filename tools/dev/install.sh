@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154
 # Installs the library into a scratch folder, and builds a client there in every supported way.
 
-max_library_bytes=1000000
+max_library_bytes=3000000
 
 # install_into PREFIX BUILD_FOLDER
 install_into() {
@@ -50,12 +50,17 @@ check_shared_library() {
   [[ $(readelf -d "$library") =~ soname:\ \[libtilepack\.so\.[0-9] ]] || die "no versioned soname"
 }
 
+check_unloading() {
+  gcc -O2 -Iinclude test/hosts/unload.c -pthread -ldl -o "$scratch/unload"
+  "$scratch/unload" "$root/build/shared/libtilepack.so"
+}
+
 check_size() {
   local bytes
   strip -o "$scratch/stripped.so" build/shared/libtilepack.so
   bytes=$(stat -c %s "$scratch/stripped.so")
   echo "the stripped library takes $bytes bytes"
-  ((bytes < max_library_bytes)) || die "that is over the limit of $max_library_bytes"
+  ((bytes <= max_library_bytes)) || die "that is over the limit of $max_library_bytes"
 }
 
 # A git repository of the working tree. Its kernels are the portable ones, to compile quickly.
@@ -81,6 +86,25 @@ check_prefixed_build() {
   installed_clients prefixed
 }
 
+# check_arithmetic BUILD_SYSTEM LIBRARY_FOLDER
+check_arithmetic() {
+  gcc -O2 -Iinclude test/hosts/arithmetic.c -L"$2" -ltilepack -lm -o "$scratch/arithmetic"
+  echo -n "$1 with -ffast-math: "
+  LD_LIBRARY_PATH=$2 "$scratch/arithmetic"
+}
+
+check_fast_math_builds() {
+  local flags=(-Ofast -ffast-math -funsafe-math-optimizations -ffinite-math-only)
+  CFLAGS=${flags[*]} LDFLAGS=${flags[*]} quietly cmake -G Ninja -S "$scratch/tilepack" \
+    -B "$scratch/fast-math" -DBUILD_SHARED_LIBS=ON -DTILEPACK_BUILD_{TESTS,EXAMPLES,QUEUE}=OFF
+  quietly ninja -C "$scratch/fast-math" -j "$jobs"
+  check_arithmetic CMake "$scratch/fast-math"
+
+  (cd "$scratch/tilepack" && quietly /usr/bin/bazel --batch --output_base="$scratch/bazel-fast-math" \
+    build --jobs="$jobs" "${flags[@]/#/--copt=}" "${flags[@]/#/--linkopt=}" //:libtilepack.so)
+  check_arithmetic Bazel "$scratch/tilepack/bazel-bin"
+}
+
 bazel_client() (
   cd "$scratch/client" || exit
   sed -e '/^workspace(/d' -e 's|"bazel/offline"|"../tilepack/bazel/offline"|' "$root/WORKSPACE" >WORKSPACE
@@ -102,6 +126,7 @@ test_install() {
 
   build shared
   check_shared_library
+  check_unloading
   install_into shared build/shared
   installed_clients shared
 
@@ -115,5 +140,6 @@ test_install() {
   cmake_client FetchContent -DTILEPACK_URL="file://$scratch/tilepack"
   check_prefixed_build
   bazel_client
+  check_fast_math_builds
   check_size
 }

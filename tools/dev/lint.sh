@@ -18,7 +18,7 @@ compile_docs() {
     /^ *```c$/ { file = folder "/" NR ".c"; printf "#line %d \"%s\"\n", FNR + 1, FILENAME > file }
   ' "$@"
   while read -r source; do
-    gcc -std=gnu11 -Wall -Wextra -Werror -Wno-unused-function -Iinclude -c "$source" -o /dev/null ||
+    gcc -std=gnu11 -fopenmp -Wall -Wextra -Werror -Wno-unused-function -Iinclude -c "$source" -o /dev/null ||
       status=1
   done < <(find "$folder" -name '*.c')
   rm -r "$folder"
