@@ -56,6 +56,7 @@ class FullyConnected : public Subject {
 
   xnn_status Reshape(Input& input, xnn_operator_t target) override {
     m_ = input.Mutated(input.Size());
+    checked_batch_ = false;  // An empty batch runs without a new setup.
     return layer_.variant->reshape(target, m_, input.Pool());
   }
 

@@ -119,6 +119,9 @@ TEST(Overlap, SettlesTheUsualLayoutsAtAnySize) {
   EXPECT_TRUE(tp_overlap(at(0, 1), at(kColumns + 1, 1)));
   EXPECT_FALSE(tp_overlap(at(0, 2), at(1, 2)));
   EXPECT_TRUE(tp_overlap(at(0, 2), at(2, 2)));
+  const View every_fourth = {tp_row_major(TP_F32, memory.data(), 4), kRows, 1};
+  const View every_sixth = {tp_row_major(TP_F32, memory.as<float>() + 1, 6), kRows, 1};
+  EXPECT_FALSE(tp_overlap(every_fourth.Footprint(), every_sixth.Footprint()));
 }
 
 TEST(Overlap, FullyConnectedRefusesToWorkInPlace) {

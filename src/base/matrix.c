@@ -19,8 +19,8 @@ enum xnn_status tp_check_channels(size_t channels, size_t stride, const char* si
   return xnn_status_success;
 }
 
-enum xnn_status tp_check_extent(const struct tp_matrix* matrix, size_t rows, size_t columns,
-                                const char* name) {
+TP_NOINLINE enum xnn_status check_large_extent(const struct tp_matrix* matrix, size_t rows,
+                                               size_t columns, const char* name) {
   if ((rows == 0 || columns == 0) && (rows | columns) < TP_TOO_LARGE) {
     return xnn_status_success;
   }
@@ -35,7 +35,16 @@ enum xnn_status tp_check_extent(const struct tp_matrix* matrix, size_t rows, siz
   return xnn_status_success;
 }
 
-static enum xnn_status refuse_type(enum tp_type type, unsigned types, const char* name) {
+enum xnn_status tp_check_extent(const struct tp_matrix* matrix, size_t rows, size_t columns,
+                                const char* name) {
+  // No product of two such numbers comes near TP_TOO_LARGE, so tiny calls need not multiply.
+  const size_t small = (size_t)1 << (4 * sizeof(size_t) - 4);
+  return (rows | columns | matrix->row_stride | matrix->column_stride) < small
+             ? xnn_status_success
+             : check_large_extent(matrix, rows, columns, name);
+}
+
+TP_NOINLINE enum xnn_status refuse_type(enum tp_type type, unsigned types, const char* name) {
   tp_set_error("%s has type %s (%d), not one of:", name, tp_type_name(type), (int)type);
   for (int allowed = TP_NONE; allowed <= TP_I32; allowed++) {
     if (tp_type_in((enum tp_type)allowed, types)) {

@@ -15,6 +15,15 @@ struct sum {
   size_t count;
 };
 
+static size_t greatest_common_divisor(size_t a, size_t b) {
+  while (b != 0) {
+    const size_t rest = a % b;
+    a = b;
+    b = rest;
+  }
+  return a;
+}
+
 static void add_term(struct sum* sum, size_t stride, size_t elements) {
   if (stride == 0 || elements == 1) {
     return;
@@ -69,12 +78,19 @@ bool tp_elements_overlap(const struct tp_footprint* a, const struct tp_footprint
     return false;
   }
   struct sum sum = {.count = 0};
-  add_term(&sum, a->column_stride, a->columns);
-  add_term(&sum, b->column_stride, b->columns);
-  add_term(&sum, a->row_stride, a->rows);
-  add_term(&sum, b->row_stride, b->rows);
+  add_term(&sum, a->column_stride * a->element_bytes, a->columns);
+  add_term(&sum, b->column_stride * b->element_bytes, b->columns);
+  add_term(&sum, a->row_stride * a->element_bytes, a->rows);
+  add_term(&sum, b->row_stride * b->element_bytes, b->rows);
   sum = merged(&sum);
   const int64_t distance = (intptr_t)(b->start + b->span - b->element_bytes - a->start);
-  return can_land(sum.terms, sum.count, distance - (int64_t)a->element_bytes + 1,
-                  distance + (int64_t)b->element_bytes - 1);
+  const int64_t low = distance - (int64_t)a->element_bytes + 1;
+  const int64_t high = distance + (int64_t)b->element_bytes - 1;
+  // Every sum is a multiple of the strides' common divisor. If the window holds no such multiple,
+  // the search would try every row in vain.
+  size_t divisor = sum.count != 0 ? (size_t)sum.terms[0].stride : 1;
+  for (size_t i = 1; i < sum.count; i++) {
+    divisor = greatest_common_divisor((size_t)sum.terms[i].stride, divisor);
+  }
+  return high - high % (int64_t)divisor >= low && can_land(sum.terms, sum.count, low, high);
 }

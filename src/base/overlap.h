@@ -3,7 +3,7 @@
 
 #include "src/base/matrix.h"
 
-// The bytes that a matrix occupies. Strides count bytes, and may be 0.
+// The bytes that a matrix occupies. Strides count elements, and may be 0.
 struct tp_footprint {
   uintptr_t start;
   size_t span;  // From `start` to the end of the last element; 0 if there is no element.
@@ -23,9 +23,9 @@ TP_INLINE struct tp_footprint tp_matrix_footprint(const struct tp_matrix* matrix
                                .span = rows != 0 && columns != 0 ? (last + 1) * size : 0,
                                .element_bytes = size,
                                .rows = rows,
-                               .row_stride = matrix->row_stride * size,
+                               .row_stride = matrix->row_stride,
                                .columns = columns,
-                               .column_stride = matrix->column_stride * size};
+                               .column_stride = matrix->column_stride};
 }
 
 // A run of bytes without gaps. NULL occupies nothing.
