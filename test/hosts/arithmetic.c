@@ -7,7 +7,13 @@
 int main(void) {
   float row[] = {0, 1, -INFINITY, 2};
   const float expected[] = {0.09003057F, 0.24472847F, 0, 0.66524096F};
-  const struct tp_softmax_problem problem = {1, 4, TP_F32, row, 4, row, 4, 1, {TP_NONE}, 0, 0};
+  const struct tp_softmax_problem problem = {.rows = 1,
+                                             .channels = 4,
+                                             .type = TP_F32,
+                                             .input = row,
+                                             .input_stride = 4,
+                                             .output = row,
+                                             .output_stride = 4};
   bool is_right = !xnn_initialize(NULL) && !tp_softmax(&problem, NULL);
   for (int i = 0; i < 4; i++) {
     is_right &= fabsf(row[i] - expected[i]) <= 2e-6F * expected[i];

@@ -100,9 +100,12 @@ check_fast_math_builds() {
   quietly ninja -C "$scratch/fast-math" -j "$jobs"
   check_arithmetic CMake "$scratch/fast-math"
 
-  (cd "$scratch/tilepack" && quietly /usr/bin/bazel --batch --output_base="$scratch/bazel-fast-math" \
-    build --jobs="$jobs" "${flags[@]/#/--copt=}" "${flags[@]/#/--linkopt=}" //:libtilepack.so)
+  local bazel=(env -C "$scratch/tilepack" /usr/bin/bazel --batch
+    --output_base="$scratch/bazel-fast-math" build --jobs="$jobs" //:libtilepack.so)
+  quietly "${bazel[@]}" "${flags[@]/#/--copt=}"
   check_arithmetic Bazel "$scratch/tilepack/bazel-bin"
+  [[ $("${bazel[@]}" --linkopt=-ffast-math 2>&1) == *linked_without_fast_math* ]] ||
+    die "Bazel did not refuse to link the shared library with -ffast-math"
 }
 
 bazel_client() (
