@@ -5,7 +5,9 @@
 cross_build() {
   local folder=build/cross/$1 zig
   zig=$(echo "$root"/build/python-cross/lib/*/site-packages/ziglang/zig)
-  local compiler=("$root/tools/dev/zig.sh" "$zig" cc -target "$1")
+  local compiler=("$root/tools/dev/zig.sh" "$zig" cc -target "$1" -O2 -g0)
+  # zig takes minutes to build a static musl, and no time for a shared one.
+  [[ $1 != *-musl ]] || compiler+=(-dynamic)
 
   # Only the headers of pthreadpool and cpuinfo are at hand, so empty functions stand in for them.
   # Every other name must come from the library itself or from the target's C library.
@@ -19,10 +21,10 @@ cross_build() {
     -DCMAKE_AR="$(command -v llvm-ar-19)" -DCMAKE_RANLIB="$(command -v llvm-ranlib-19)" \
     -D{cpuinfo,pthreadpool,fp16}_INCLUDE_DIR="$root/$folder/include" \
     -D{cpuinfo,pthreadpool}_LIBRARY=unused -DTILEPACK_BUILD_{QUEUE,EXAMPLES,TESTS}=OFF \
-    -DCMAKE_C_FLAGS=-g0 -DTILEPACK_WERROR="${WERROR:-OFF}"
+    -DTILEPACK_WERROR="${WERROR:-OFF}"
   ninja -C "$folder" -j "$jobs" tilepack >&2
-  quietly "${compiler[@]}" -O2 -Iinclude -I"$folder/include" test/consumer/client.c "$folder/stand_ins.c" \
-    "$folder/libtilepack.a" -o "$folder/client"
+  quietly "${compiler[@]}" -Iinclude -I"$folder/include" test/consumer/client.c \
+    "$folder/stand_ins.c" "$folder/libtilepack.a" -o "$folder/client"
   echo "$1 compiles and links"
 }
 
