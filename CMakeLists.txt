@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.21)
-project(tilepack VERSION 0.1.0 LANGUAGES C
+file(STRINGS include/tilepack.h version REGEX "define TP_VERSION")
+string(REGEX MATCH "[0-9.]+" version ${version})
+project(tilepack VERSION ${version} LANGUAGES C
   DESCRIPTION "Neural-network operators for CPU inference, with XNNPACK's operator API")
 
 if(PROJECT_IS_TOP_LEVEL)

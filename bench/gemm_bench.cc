@@ -45,7 +45,7 @@ constexpr Layer kLayers[] = {
 };
 
 // Small floats, or any bits for an integer type.
-Tensor random_bytes(tp_type type, size_t bytes) {
+Tensor random_bytes(tp_element type, size_t bytes) {
   bench::Contents contents{bench::kU8, bytes, 0, 256};
   if (type == TP_F16) contents = {bench::kF16, bytes / 2, -0.1, 0.1};
   if (type == TP_BF16) contents = {bench::kBF16, bytes / 2, -0.1, 0.1};
@@ -64,13 +64,13 @@ bool has_quantized_weights(const tp_family& family) {
 // The sizes of a layer's operands, in the layout of struct tp_family.
 struct Sizes {
   Sizes(const tp_family& family, const tp_kernel& kernel, const Layer& layer)
-      : block_k(family.block_k != 0 ? family.block_k : XNN_MIN_BLOCKSIZE),
+      : block_size(family.block_size != 0 ? family.block_size : XNN_MIN_BLOCKSIZE),
         m(tp_round_up(layer.m, kernel.rows)),
         n(tp_round_up(layer.n, kernel.columns)),
-        k(tp_round_up(layer.k, family.scaling == tp_weight_scales ? block_k : family.k_step)),
-        blocks(family.scaling == tp_no_blocks ? 0 : tp_divide_up(k, block_k)),
+        k(tp_round_up(layer.k, family.scaling == tp_weight_scales ? block_size : family.k_step)),
+        blocks(family.scaling == tp_no_blocks ? 0 : tp_divide_up(k, block_size)),
         panels(tp_divide_up(n, family.panel_columns)),
-        output_type(has_quantized_weights(family) ? TP_F32 : family.sum_type),
+        output_type(has_quantized_weights(family) ? tp_element{TP_F32} : family.sum_type),
         input_bytes(tp_align(k * tp_type_bytes(family.input_type), sizeof(float))),
         input_stride(spread_stride(input_bytes + blocks * sizeof(float))),
         panel_bytes(k * family.panel_columns * tp_type_bits(family.weight_type) / 8),
@@ -78,8 +78,8 @@ struct Sizes {
         output_stride(n * tp_type_bytes(output_type)),
         copies(1 + tp_divide_up(2 * tp_cpu.l3_bytes, panels * panel_bytes + m * output_stride)) {}
 
-  size_t block_k, m, n, k, blocks, panels;
-  tp_type output_type;
+  size_t block_size, m, n, k, blocks, panels;
+  tp_element output_type;
   size_t input_bytes, input_stride, panel_bytes, scales_panel_bytes, output_stride;
   size_t copies;  // Of the weights and the output: together, twice the last cache.
 };
@@ -96,7 +96,7 @@ class KernelRun {
         output_(random_bytes(TP_U8, sizes.copies * sizes.m * sizes.output_stride)),
         bias_(random_bytes(family.sum_type, sizes.n * sizeof(double))),
         factors_(random_bytes(TP_F32, sizes.n * sizeof(float))),
-        row_terms_(sizes.m, {3, 0.02F}) {
+        quantization_(sizes.m, {3, 0.02F}) {
     for (size_t row = 0; row < sizes.m; row++) {
       auto* scales =
           reinterpret_cast<float*>(at(input_, row * sizes.input_stride + sizes.input_bytes));
@@ -110,21 +110,21 @@ class KernelRun {
     finish_.max = 6;
 
     strip_.k = sizes.k;
-    strip_.columns = kernel.columns;
-    strip_.a = at(input_, 0);
-    strip_.a_stride = sizes.input_stride;
-    strip_.a_scales_offset = sizes.input_bytes;
-    strip_.w_stride = size_t{family.panel_columns} * family.unit_bytes;
-    strip_.w_panel_stride = sizes.panel_bytes;
-    strip_.w_zero_point = 8;
-    strip_.block_k = sizes.block_k;
-    strip_.w_scales_stride = family.panel_columns * sizeof(uint16_t);
-    strip_.w_scales_panel_stride = sizes.scales_panel_bytes;
-    strip_.w_scales_type = TP_BF16;
-    strip_.c_stride = sizes.output_stride;
-    strip_.c_type = sizes.output_type;
-    strip_.finish = &finish_;
-    strip_.row_terms = row_terms_.data();
+    strip_.c.columns = kernel.columns;
+    strip_.a.data = at(input_, 0);
+    strip_.a.stride = sizes.input_stride;
+    strip_.a.scales_offset = sizes.input_bytes;
+    strip_.b.values.stride = size_t{family.panel_columns} * family.unit_bytes;
+    strip_.b.values.panel_stride = sizes.panel_bytes;
+    strip_.b.zero_point = 8;
+    strip_.b.block_size = sizes.block_size;
+    strip_.b.scales.stride = family.panel_columns * sizeof(uint16_t);
+    strip_.b.scales.panel_stride = sizes.scales_panel_bytes;
+    strip_.b.scales_type = TP_BF16;
+    strip_.c.stride = sizes.output_stride;
+    strip_.c.type = sizes.output_type;
+    strip_.c.finish = &finish_;
+    strip_.a.quantization = quantization_.data();
   }
 
   // Blocks of rows that fit in half of L2 each meet all the weights.
@@ -133,7 +133,7 @@ class KernelRun {
     for (size_t row = 0; row < sizes_.m; row += tiles * kernel_.rows) {
       const size_t end = tp_min(row + tiles * kernel_.rows, sizes_.m);
       // The tiles of a strip share the work of fetching the next panel.
-      strip_.prefetch_step =
+      strip_.prefetch.step =
           tp_divide_up(sizes_.panel_bytes * family_.loop_k / sizes_.k, (end - row) / kernel_.rows);
       for (size_t column = 0; column < sizes_.n; column += kernel_.columns) {
         aim(copy, column);
@@ -150,20 +150,23 @@ class KernelRun {
   void aim(size_t copy, size_t column) {
     const size_t panel = copy * sizes_.panels + column / family_.panel_columns;
     const size_t within = column % family_.panel_columns;
-    strip_.column = column;
-    strip_.w = at(weights_, panel * sizes_.panel_bytes + within * family_.unit_bytes);
-    strip_.w_scales = at(scales_, panel * sizes_.scales_panel_bytes + within * sizeof(uint16_t));
-    strip_.prefetch = reinterpret_cast<uintptr_t>(strip_.w) + sizes_.panel_bytes;
-    strip_.start = finish_.bias ? nullptr : at(bias_, column * tp_type_bytes(family_.sum_type));
-    strip_.c = at(output_, copy * sizes_.m * sizes_.output_stride +
-                               column * tp_type_bytes(sizes_.output_type));
+    strip_.c.finish_column = column;
+    strip_.b.values.data = at(weights_, panel * sizes_.panel_bytes + within * family_.unit_bytes);
+    strip_.b.scales.data =
+        at(scales_, panel * sizes_.scales_panel_bytes + within * sizeof(uint16_t));
+    strip_.prefetch.address =
+        reinterpret_cast<uintptr_t>(strip_.b.values.data) + sizes_.panel_bytes;
+    strip_.start.data =
+        finish_.bias ? nullptr : at(bias_, column * tp_type_bytes(family_.sum_type));
+    strip_.c.data = at(output_, copy * sizes_.m * sizes_.output_stride +
+                                    column * tp_type_bytes(sizes_.output_type));
   }
 
   const tp_family& family_;
   const tp_kernel& kernel_;
   Sizes sizes_;
   Tensor input_, weights_, scales_, output_, bias_, factors_;
-  std::vector<xnn_quantization_params> row_terms_;
+  std::vector<xnn_quantization_params> quantization_;
   tp_finish finish_{};
   tp_strip strip_{};
 };

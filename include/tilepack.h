@@ -17,6 +17,8 @@ extern "C" {
 #endif
 #pragma GCC visibility push(default)
 
+#define TP_VERSION "0.1.0"
+
 // Trades some accuracy of f16 products for about twice the speed: block-scaled
 // int16 on x86, f16 sums on Arm. See docs/accuracy.md.
 #define TP_FLAG_FAST_F16 0x40000000
@@ -90,7 +92,7 @@ static inline struct tp_matrix tp_constant(double value) {
 struct tp_weights;
 
 // Copies the k x n matrix `b`, for products whose left-hand side has `input_type`.
-// flags: TP_FLAG_FAST_F16.
+// flags: TP_FLAG_FAST_F16, XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC.
 enum xnn_status tp_pack_weights(size_t k, size_t n, struct tp_matrix b, enum tp_type input_type,
                                 uint32_t flags, struct tp_weights** weights_out);
 
@@ -216,7 +218,8 @@ static inline struct tp_step tp_store(struct tp_matrix output) {
 }
 
 // Runs the steps, or refuses them before writing anything. It allocates nothing.
-// flags: XNN_FLAG_DONT_SPIN_WORKERS; TP_FLAG_FAST_F16, which on x86 needs weights packed with it.
+// flags: XNN_FLAG_DONT_SPIN_WORKERS; XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC; TP_FLAG_FAST_F16, which
+// on x86 needs weights packed with it.
 enum xnn_status tp_gemm(size_t m, size_t n, const struct tp_step* steps, size_t step_count,
                         uint32_t flags, pthreadpool_t threadpool);
 
@@ -247,7 +250,7 @@ struct tp_softmax_problem {
   float scale;            // 1 / temperature, a normal number. 0 stands for 1.
   struct tp_matrix mask;  // f16, bf16 or f32, or TP_NONE.
   ptrdiff_t causal_offset;
-  uint32_t flags;  // TP_SOFTMAX_*, XNN_FLAG_DONT_SPIN_WORKERS
+  uint32_t flags;  // TP_SOFTMAX_*, XNN_FLAG_DONT_SPIN_WORKERS, XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC
 };
 
 enum xnn_status tp_softmax(const struct tp_softmax_problem* problem, pthreadpool_t threadpool);

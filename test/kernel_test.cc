@@ -12,7 +12,8 @@
 #include "test/support/environment.h"
 
 extern "C" {
-#include "src/packing/input.h"
+#include "src/gemm/multiply.h"
+#include "src/kernel/views.h"
 #include "src/packing/weights.h"
 #include "src/registry/registry.h"
 }
@@ -31,7 +32,20 @@ Array Buffer(int which, tp_type type, size_t size) {
   return buffer.Tail(size);
 }
 
-bool HasInt8Input(const tp_family& family) { return family.id >= tp_family_i8; }
+tp_type TypeOf(tp_element element) { return static_cast<tp_type>(element); }
+
+bool HasInt8Input(const tp_family& family) {
+  return family.input_type != TP_F32 &&
+         (family.weight_type == TP_I8 || family.weight_type == TP_U4);
+}
+
+// The family's first row in the table of formats, leaving aside those that only narrow f32.
+const tp_format& FormatOf(const tp_family& family) {
+  return *std::find_if(tp_formats, tp_formats + tp_format_count, [&](const tp_format& format) {
+    const bool narrows = format.encoding == tp_f32_weights && family.weight_type != TP_F32;
+    return format.family == family.id && !narrows;
+  });
+}
 
 // One random layer that the family can compute.
 struct Layer {
@@ -49,37 +63,38 @@ struct Layer {
 };
 
 Layer::Layer(const tp_family& family, size_t m, size_t n, size_t k, Random& random)
-    : output_type(family.sum_type), a_stride(k + random.Size(0, 3)) {
-  source.k = k;
-  source.n = n;
-  source.groups = 1;
-  source.type = family.weight_type == TP_I16 ? TP_F16 : family.weight_type;
-  source.input_type = HasInt8Input(family)          ? TP_I8
-                      : family.input_type == TP_I16 ? TP_F16
-                                                    : family.input_type;
+    : output_type(TypeOf(family.sum_type)), a_stride(k + random.Size(0, 3)) {
+  const tp_type input_type = HasInt8Input(family)          ? TP_I8
+                             : family.input_type == TP_I16 ? TP_F16
+                                                           : TypeOf(family.input_type);
+  const bool nibbles = family.weight_type == TP_U4;
+  const tp_element weight_type =
+      family.weight_type == TP_I16 ? tp_element{TP_F16} : family.weight_type;
+  tp_input_form form = family.sum_type == TP_I32 ? tp_integer_input : tp_float_input;
   if (HasInt8Input(family)) {
-    source.form = family.id == tp_family_i8_b4w ? tp_dynamic_input
-                  : family.weight_type == TP_I8
-                      ? random.Pick({tp_plain_input, tp_dynamic_input, tp_static_input})
-                      : random.Pick({tp_dynamic_input, tp_static_input});
+    form = family.scaling != tp_no_blocks ? tp_dynamic_input
+           : nibbles                      ? random.Pick({tp_dynamic_input, tp_static_input})
+                     : random.Pick({tp_integer_input, tp_dynamic_input, tp_static_input});
   }
+  source.layer = {k, n, FormatOf(family).encoding, form, input_type, 0};
+  source.groups = 1;
 
-  const bool nibbles = source.type == TP_U4;
   const int range = HasInt8Input(family) ? 128 : family.id == tp_family_i32 ? 1 << 20 : 2;
-  a = Buffer(1, source.input_type, Extent(m, k, a_stride)).FillIntegers(random, -range, range - 1);
+  a = Buffer(1, input_type, Extent(m, k, a_stride)).FillIntegers(random, -range, range - 1);
   weights = nibbles ? Buffer(2, TP_U8, n * ((k + 1) / 2)).FillIntegers(random, 0, 255)
-                    : Buffer(2, source.type, n * k).FillIntegers(random, -range, range - 1);
-  source.values = tp_column_major(source.type, weights.data(), nibbles ? k + k % 2 : k);
+                    : Buffer(2, TypeOf(weight_type), n * k).FillIntegers(random, -range, range - 1);
+  source.values = {weight_type, weights.data(), 1, nibbles ? k + k % 2 : k};
   source.zero_point = !nibbles               ? 0
                       : HasInt8Input(family) ? random.Pick({0, 8})
                                              : static_cast<int>(random.Integer(0, 15));
 
   const bool has_scales =
-      HasInt8Input(family) ? source.form != tp_plain_input : nibbles || source.type == TP_I8;
+      HasInt8Input(family) ? form != tp_integer_input : nibbles || weight_type == TP_I8;
   if (has_scales) {
-    source.block_k = family.id != tp_family_i8_b4w ? 0 : k % 64 == 0 ? 64 : 32;
-    const size_t blocks = source.block_k != 0 ? k / source.block_k : 1;
-    scales = Buffer(3, source.block_k != 0 ? random.Pick({TP_BF16, TP_F16}) : TP_F32, n * blocks);
+    source.block_size = family.id != tp_family_i8_qb4w ? 0 : k % 64 == 0 ? 64 : 32;
+    const size_t blocks = source.block_size != 0 ? k / source.block_size : 1;
+    scales =
+        Buffer(3, source.block_size != 0 ? random.Pick({TP_BF16, TP_F16}) : TP_F32, n * blocks);
     for (size_t i = 0; i < scales.size(); i++) scales.Set(i, random.Pick({0x1p-8, 0x1p-9}));
     source.scales = tp_column_major(scales.type(), scales.data(), blocks);
     output_type = TP_F32;
@@ -87,14 +102,13 @@ Layer::Layer(const tp_family& family, size_t m, size_t n, size_t k, Random& rand
   if (output_type != TP_F32) return;
 
   if (!random.OneIn(4)) {
-    bias =
-        Buffer(4, source.form == tp_static_input ? TP_I32 : TP_F32, n).FillIntegers(random, -9, 9);
+    bias = Buffer(4, form == tp_static_input ? TP_I32 : TP_F32, n).FillIntegers(random, -9, 9);
     source.bias = tp_per_column(bias.type(), bias.data());
   }
-  finish.clamps = random.OneIn(2) || source.form == tp_static_input;
+  finish.clamps = random.OneIn(2) || form == tp_static_input;
   finish.min = static_cast<float>(random.Integer(-100, -1));
   finish.max = static_cast<float>(random.Integer(1, 100));
-  if (source.form == tp_static_input) {
+  if (form == tp_static_input) {
     source.input_zero_point = static_cast<int>(random.Integer(-128, 127));
     source.input_scale = source.output_scale = 1;
     finish.output_zero_point = static_cast<int>(random.Integer(-20, 20));
@@ -102,7 +116,7 @@ Layer::Layer(const tp_family& family, size_t m, size_t n, size_t k, Random& rand
   } else if (tp_type_in(TP_F16, family.output_types) && random.OneIn(2)) {
     output_type = TP_F16;
   }
-  for (size_t row = 0; source.form == tp_dynamic_input && row < m; row++) {
+  for (size_t row = 0; form == tp_dynamic_input && row < m; row++) {
     rows.push_back({static_cast<int>(random.Integer(-128, 127)), random.Pick({0.5F, 2.0F})});
   }
 }
@@ -110,22 +124,23 @@ Layer::Layer(const tp_family& family, size_t m, size_t n, size_t k, Random& rand
 double Layer::Weight(size_t i, size_t column) const {
   const size_t index = column * source.values.column_stride + i;
   double weight;
-  if (source.type == TP_U4) {
+  if (source.values.type == TP_U4) {
     const int nibble = (static_cast<int>(weights[index / 2]) >> (index % 2 * 4)) & 15;
-    const bool is_signed = source.form != tp_plain_input && source.zero_point == 0;
+    const bool is_signed = source.layer.form != tp_float_input && source.zero_point == 0;
     weight = is_signed ? (nibble ^ 8) - 8 : nibble - source.zero_point;
   } else {
     weight = weights[index];
   }
-  return source.block_k != 0 ? weight * scales[(column * source.k + i) / source.block_k] : weight;
+  return source.block_size != 0 ? weight * scales[(column * source.layer.k + i) / source.block_size]
+                                : weight;
 }
 
 double Layer::Expected(size_t row, size_t column) const {
   const double zero_point = rows.empty() ? source.input_zero_point : rows[row].zero_point;
-  const double scale = scales.data() != nullptr && source.block_k == 0 ? scales[column] : 1;
+  const double scale = scales.data() != nullptr && source.block_size == 0 ? scales[column] : 1;
   const double offset = bias.data() != nullptr ? bias[column] : 0;
   double sum = 0;
-  for (size_t i = 0; i < source.k; i++)
+  for (size_t i = 0; i < source.layer.k; i++)
     sum += (a[row * a_stride + i] - zero_point) * Weight(i, column);
   if (output_type == TP_I32) return static_cast<int32_t>(static_cast<int64_t>(sum));
   sum = rows.empty() ? (sum + offset) * scale : sum * scale * rows[row].scale + offset;
@@ -137,7 +152,7 @@ testing::AssertionResult Agrees(const tp_family& family, const tp_kernel& kernel
                                 size_t k, Random& random) {
   const size_t m = kernel.rows * random.Size(1, family.pairs_rows && kernel.rows % 2 != 0 ? 1 : 2);
   Layer layer(family, m, n, k, random);
-  const tp_layout layout = tp_lay_out(&layer.source, &family);
+  const tp_layout layout = tp_lay_out(&layer.source, {&FormatOf(family), &family});
   char* group = Buffer(0, TP_U8, layout.bytes).as<char>();
   alignas(TP_CACHE_LINE) static char work[TP_PACKING_BYTES];
   tp_pack(&layer.source, &layout, group, work);
@@ -147,21 +162,18 @@ testing::AssertionResult Agrees(const tp_family& family, const tp_kernel& kernel
   const size_t c_stride = n + random.Size(0, 3);
   const Array c = Buffer(5, layer.output_type, Extent(m, n, c_stride)).Fill(kUntouched);
   tp_strip strip = {};
-
-  strip.columns = n;
-  strip.start = static_cast<const char*>(tp_array_at(group, layout.start));
-  strip.c = c.as<char>();
-  strip.c_stride = c_stride * SizeOf(c.type());
-  strip.c_type = c.type();
-  strip.finish = &layer.finish;
-  strip.row_terms = layer.rows.empty() ? nullptr : layer.rows.data();
-  tp_aim_at_packed(&strip, &layout, &packed, 0, 0);
+  strip.k = k;
+  strip.a.quantization = layer.rows.empty() ? nullptr : layer.rows.data();
+  strip.b = tp_view_packed(&layout, &packed, 0, 0);
+  strip.start.data = static_cast<const char*>(tp_array_at(group, layout.start));
+  strip.c = {c.as<char>(), c_stride * SizeOf(c.type()), n, c.type(), &layer.finish, 0};
   const tp_matrix a = tp_row_major(layer.a.type(), layer.a.data(), layer.a_stride);
   if (tp_reads_in_place(&family, &a, k) && !random.OneIn(3)) {
-    tp_aim_in_place(&strip, &a, k);
+    tp_view_in_place(&strip.a, &a);
   } else {
-    tp_stage_input(&strip, Buffer(6, TP_U8, m * tp_staged_stride(&family, k)).as<char>(), &family,
-                   &a, m, k, nullptr);
+    tp_stage_input(&strip.a, Buffer(6, TP_U8, m * tp_staged_stride(&family, k)).as<char>(), &family,
+                   layout.format->stager, &a, m, k);
+    strip.k = tp_align(k, family.k_step);
   }
   kernel.run(&strip, 0, m);
 
@@ -184,17 +196,18 @@ testing::AssertionResult Agrees(const tp_family& family, const tp_kernel& kernel
 
 // Each remainder of n and of k at least once, and one long k.
 void TestKernel(const tp_family& family, const tp_kernel& kernel, Random& random) {
-  const size_t trials = Light() && !family.is_thin
+  const size_t trials = Light() && !family.has_lanes_along_k
                             ? 3
                             : std::max<size_t>(family.vector_columns, 2 * family.loop_k + 1);
   for (size_t trial = 0; trial <= trials; trial++) {
-    const bool goes_along = trial == 0 && kernel.columns >= family.panel_columns && !family.is_thin;
+    const bool goes_along =
+        trial == 0 && kernel.columns >= family.panel_columns && !family.has_lanes_along_k;
     const size_t n =
         goes_along ? 2 * size_t{kernel.columns} : kernel.columns - trial % family.vector_columns;
-    size_t k = trial == 0 ? 2 * family.block_k + 11 * size_t{family.loop_k}
+    size_t k = trial == 0 ? 2 * family.block_size + 11 * size_t{family.loop_k}
                : Light()  ? random.Size(1, 2 * size_t{family.loop_k})
                           : trial;
-    if (family.id == tp_family_i8_b4w) k = 32 * (1 + trial % (Light() ? 2 : 4));
+    if (family.id == tp_family_i8_qb4w) k = 32 * (1 + trial % (Light() ? 2 : 4));
     ASSERT_TRUE(Agrees(family, kernel, n, k, random));
   }
 }
@@ -209,6 +222,33 @@ TEST(GemmKernel, EveryRegisteredKernelMatchesTheReference) {
         if (runs) TestKernel(*family, family->kernels[i], random);
         std::printf("kernel %s: %s\n", runs ? "ran" : "skipped", family->kernels[i].name);
       }
+    }
+  }
+}
+
+// As attention uses it: plain matrices, with B padded to whole vectors, and no plan.
+TEST(GemmKernel, MultiplyTakesAnyRowsAndColumnsInsideATask) {
+  Random random(2);
+  const tp_family* family = tp_kernels.families[tp_family_f32];
+  for (size_t trial = 0; trial < Trials(200); trial++) {
+    const size_t m = random.Size(1, 40), n = random.Size(1, 200), k = random.Size(0, 20);
+    const size_t padded_n = tp_align(n, family->vector_columns);
+    const Array a = Buffer(1, TP_F32, m * k).FillIntegers(random, -9, 9);
+    const Array b = Buffer(2, TP_F32, k * padded_n).FillIntegers(random, -9, 9);
+    const Array start = Buffer(3, TP_F32, m * padded_n).FillIntegers(random, -9, 9);
+    const Array c = Buffer(4, TP_F32, m * n).Fill(kUntouched);
+    tp_strip product = {};
+    product.k = k;
+    product.a.data = a.as<char>();
+    product.a.stride = k * sizeof(float);
+    product.b = tp_view_rows(family, b.data(), padded_n * sizeof(float));
+    product.start = {start.as<char>(), padded_n * sizeof(float)};
+    product.c = {c.as<char>(), n * sizeof(float), n, TP_F32, nullptr, 0};
+    tp_multiply(family, product, m);
+    for (size_t i = 0; i < m * n; i++) {
+      double sum = start[i / n * padded_n + i % n];
+      for (size_t j = 0; j < k; j++) sum += a[i / n * k + j] * b[j * padded_n + i % n];
+      ASSERT_EQ(c[i], sum) << m << " x " << n << " x " << k << " at " << i;
     }
   }
 }

@@ -1,5 +1,5 @@
 // What only AArch64 has: its named kernels, their dispatch, and weights that are unpacked in
-// pieces.
+// slices.
 #if defined(__aarch64__) && defined(__linux__)
 
 #include <gtest/gtest.h>
@@ -43,14 +43,14 @@ std::string SetFor(const char* variant, uint32_t flags) {
   return kernel.substr(start, kernel.find('_', start) - start);
 }
 
-TEST(NeonKernel, F16TilesHaveTheirFamiliarNames) {
+TEST(NeonKernel, F16HasTheTilesThatTheManualLists) {
   if (tp_built_kernels[tp_isa_neonfhm] == nullptr) GTEST_SKIP() << "this build has only NEON";
   const std::set<std::string> fast = KernelsOf(tp_isa_neonfp16arith);
   for (const std::string tile : {"1x8", "4x8", "6x8", "8x8", "1x16", "4x16", "6x16", "8x16"}) {
-    EXPECT_EQ(fast.count("f16_gemm_" + tile + "__neonfp16arith_ld64"), 1U) << tile;
+    EXPECT_EQ(fast.count("f16_fast_gemm_" + tile + "__neonfp16arith_ld64"), 1U) << tile;
   }
   for (const std::string tile : {"1x16", "4x16", "6x16"}) {
-    EXPECT_EQ(fast.count("f16_gemm_" + tile + "__neonfp16arith_ld32"), 1U) << tile;
+    EXPECT_EQ(fast.count("f16_fast_gemm_" + tile + "__neonfp16arith_ld32"), 1U) << tile;
   }
   const std::set<std::string> exact = KernelsOf(tp_isa_neonfhm);
   EXPECT_EQ(exact.count("f16_gemm_4x16__neonfhm_ld32"), 1U);
@@ -96,8 +96,8 @@ TEST(Neon, OperatorsTakeTheBestSetAndSumInF16OnlyOnRequest) {
   }
 }
 
-// Past 256 rows, or past two pieces of k: 256 values for floats, and 1024 for int8.
-TEST(Neon, WeightsUnpackedInPiecesGiveTheRightSums) {
+// Past 256 rows, or past two slices of k: 256 values for floats, and 1024 for int8.
+TEST(Neon, WeightsUnpackedInSlicesGiveTheRightSums) {
   Random random(1);
   for (const char* variant : {"f32_f16", "bf16_f32", "f32_qc8w", "f32_qc4w", "qd8_f16_qc4w"}) {
     const bool has_int8_input = FindVariant(variant).family == Family::kDynamicInput;
@@ -111,7 +111,7 @@ TEST(Neon, WeightsUnpackedInPiecesGiveTheRightSums) {
   }
 }
 
-// A piece holds whole blocks, or is too short for one.
+// A slice holds whole blocks, or is too short for one.
 TEST(Neon, BlocksOfAnySizeGiveTheSameBitsInTallAndShortTiles) {
   Random random(2);
   for (const size_t block : {size_t{32}, size_t{96}, size_t{1024}, size_t{1056}}) {

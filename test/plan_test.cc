@@ -19,6 +19,7 @@ tp_choice RandomChoice(const tp_job& job, Random& random) {
   choice.block_k = random.Size(1, 2 * job.products[0].layout.k);
   choice.strip_columns = random.Pick({panel / 2, panel, panel, 2 * panel, 4 * panel});
   choice.threads = random.Size(1, 3);
+  choice.shares_k = random.OneIn(2);
   choice.slices = !random.OneIn(3);
   choice.copies_input = random.OneIn(2);
   return choice;
@@ -54,10 +55,11 @@ TEST(Plan, EveryChoiceGivesTheSameBits) {
 }
 
 tp_plan_info PlanFor(size_t m, size_t n, size_t k, size_t threads) {
-  const float data[3] = {};  // Planning reads none of it.
+  // Planning reads no data, but refuses operands that overlap.
+  const auto at = [](uintptr_t i) { return reinterpret_cast<const void*>(i << 58); };
   const tp_step steps[] = {
-      tp_product(tp_row_major(TP_F32, data, k), tp_row_major(TP_F32, data + 1, n), k),
-      tp_store(tp_row_major(TP_F32, data + 2, n))};
+      tp_product(tp_row_major(TP_F32, at(1), k), tp_row_major(TP_F32, at(2), n), k),
+      tp_store(tp_row_major(TP_F32, at(3), n))};
   tp_plan_info info = {};
   EXPECT_TRUE(Succeeded(tp_gemm_plan(m, n, steps, 2, 0, Pool(threads), &info)));
   return info;

@@ -134,7 +134,7 @@ def find_loop(name: re.Match[str], code: Code) -> Loop:
 
 
 def loops_in(folder: Path) -> Iterator[Loop]:
-    for symbol, code in functions_in(folder, "*-gemm/*"):
+    for symbol, code in functions_in(folder, "families/*"):
         if name := KERNEL.fullmatch(symbol):
             yield find_loop(name, code)
 

@@ -28,22 +28,30 @@
 // In a source that is built once per instruction set: `name` with the set's name appended.
 #define TP_FOR_ISA(name) TP_PASTE(TP_PASTE(name, _), TP_ISA)
 
+#if defined(__x86_64__)
+#define TP_ARCHITECTURE "x86_64"
+#elif defined(__aarch64__)
+#define TP_ARCHITECTURE "aarch64"
+#else
+#define TP_ARCHITECTURE "other"
+#endif
+
 enum { TP_CACHE_LINE = 64 };
 
-static inline size_t tp_min(size_t a, size_t b) { return a < b ? a : b; }
-static inline size_t tp_max(size_t a, size_t b) { return a > b ? a : b; }
-static inline size_t tp_divide_up(size_t n, size_t step) { return (n + step - 1) / step; }
-static inline size_t tp_round_up(size_t n, size_t step) { return tp_divide_up(n, step) * step; }
-static inline size_t tp_round_down(size_t n, size_t step) { return n / step * step; }
+TP_INLINE size_t tp_min(size_t a, size_t b) { return a < b ? a : b; }
+TP_INLINE size_t tp_max(size_t a, size_t b) { return a > b ? a : b; }
+TP_INLINE size_t tp_divide_up(size_t n, size_t step) { return (n + step - 1) / step; }
+TP_INLINE size_t tp_round_up(size_t n, size_t step) { return tp_divide_up(n, step) * step; }
+TP_INLINE size_t tp_round_down(size_t n, size_t step) { return n / step * step; }
 
 // As tp_round_up, without the division, for a power of two.
-static inline size_t tp_align(size_t n, size_t step) { return (n + step - 1) & ~(step - 1); }
+TP_INLINE size_t tp_align(size_t n, size_t step) { return (n + step - 1) & ~(step - 1); }
 
 // No buffer is this large, and sums of a few smaller sizes cannot wrap.
 #define TP_TOO_LARGE (SIZE_MAX / 8)
 
 // a * b, or TP_TOO_LARGE if it is at least that. Chain calls and test once.
-static inline size_t tp_size_product(size_t a, size_t b) {
+TP_INLINE size_t tp_size_product(size_t a, size_t b) {
   size_t product;
   return __builtin_mul_overflow(a, b, &product) ? TP_TOO_LARGE : tp_min(product, TP_TOO_LARGE);
 }

@@ -141,7 +141,6 @@ static enum xnn_status read_isa_cap(void) {
 
 enum xnn_status tp_cpu_detect(void) {
   const bool have_cpuinfo = cpuinfo_initialize();  // Fails without /sys, as in some containers.
-  tp_cpu.processors = tp_own_cores();
   tp_cpu.supports[tp_isa_portable] = true;
   detect_features(have_cpuinfo);
   detect_caches(have_cpuinfo);

@@ -30,7 +30,6 @@ enum { TP_L1_BYTES = 32 << 10 };
 struct tp_cpu {
   bool supports[TP_ISA_COUNT];
   enum tp_isa max_isa;  // TILEPACK_MAX_ISA
-  size_t processors;    // On which the thread that initialized the library could run.
   size_t l2_bytes;      // One core's share.
   size_t l3_bytes;      // The last level, whole.
   char core[32];        // Names the microarchitecture, such as "amd-1a" or "arm-41-d0c".

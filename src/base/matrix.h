@@ -4,28 +4,32 @@
 #include "src/base/common.h"
 #include "tilepack.h"
 
-// Types that exist only inside the library.
-#define TP_I16 ((enum tp_type)(TP_I32 + 1))
-#define TP_U4 ((enum tp_type)(TP_I32 + 2))  // Two to a byte, the even index in the low nibble.
+// What kernels and vector loops read and write: any enum tp_type, or one of the two below. Those
+// two never stand in a struct tp_matrix.
+typedef unsigned tp_element;
+#define TP_I16 16U
+#define TP_U4 17U  // Two to a byte, the even index in the low nibble.
 
 #define TP_TYPE_BIT(type) (1U << (type))
 
 enum {
   TP_FLOAT_TYPES = TP_TYPE_BIT(TP_F16) | TP_TYPE_BIT(TP_BF16) | TP_TYPE_BIT(TP_F32),
+  TP_F32_OR_F16 = TP_TYPE_BIT(TP_F32) | TP_TYPE_BIT(TP_F16),
   TP_INTEGER_TYPES = TP_TYPE_BIT(TP_I8) | TP_TYPE_BIT(TP_U8) | TP_TYPE_BIT(TP_I32),
 };
 
 // Safe for any value that a caller may pass as a type.
-static inline bool tp_type_in(enum tp_type type, unsigned types) {
-  return (unsigned)type <= (unsigned)TP_I32 && (types & TP_TYPE_BIT(type)) != 0;
+TP_INLINE bool tp_type_in(tp_element type, unsigned types) {
+  return type <= TP_I32 && (types & TP_TYPE_BIT(type)) != 0;
 }
 
-TP_INLINE size_t tp_type_bits(enum tp_type type) {
-  static const uint8_t bits[] = {0, 0, 16, 16, 32, 64, 8, 8, 32, 16, 4};
+TP_INLINE size_t tp_type_bits(tp_element type) {
+  // In the order of enum tp_type, and then TP_I16 and TP_U4.
+  static const uint8_t bits[] = {0, 0, 16, 16, 32, 64, 8, 8, 32, 0, 0, 0, 0, 0, 0, 0, 16, 4};
   return bits[type];
 }
 
-TP_INLINE size_t tp_type_bytes(enum tp_type type) { return tp_type_bits(type) / 8; }
+TP_INLINE size_t tp_type_bytes(tp_element type) { return tp_type_bits(type) / 8; }
 
 const char* tp_type_name(enum tp_type type);
 

@@ -4,12 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "src/base/memory.h"
+#include "src/base/os.h"
 #include "src/base/parallel.h"
-#include "src/packing/packer.h"
 #include "src/registry/registry.h"
+#include "src/rows/packer.h"
 
 // Areas of the buffer that kernels use. Zeros are valid data of every type, and
 // no kernel's time depends on its data.
@@ -36,11 +36,7 @@ struct rig {
 
 typedef void (*action_fn)(struct rig* rig);
 
-static double nanoseconds(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return 1e9 * (double)time.tv_sec + (double)time.tv_nsec;
-}
+static double nanoseconds(void) { return (double)tp_os_nanoseconds(); }
 
 static int compare_floats(const void* a, const void* b) {
   return (*(const float*)a > *(const float*)b) - (*(const float*)a < *(const float*)b);
@@ -79,29 +75,30 @@ static void stream(struct rig* rig) { touch_lines(rig->memory, rig->stream_bytes
 
 static struct tp_kernel_cost measure_kernel(struct rig* rig, const struct tp_family* family,
                                             const struct tp_kernel* kernel) {
-  const size_t k = (size_t)LONG_PARTS * family->part_k / (family->is_thin ? 4 : 1);
+  const size_t k = (size_t)LONG_PARTS * family->part_k / (family->has_lanes_along_k ? 4 : 1);
   const void* zeros = rig->memory + ZERO_AREA;
   const bool is_quantized = family->weight_type == TP_I8 || family->weight_type == TP_U4;
   const struct tp_finish finish = {.correction = zeros, .scale = zeros, .bias = zeros};
   const size_t w_stride = (size_t)family->panel_columns * family->unit_bytes;
   rig->kernel = kernel;
+  const size_t panel_bytes = k * family->panel_columns * tp_type_bits(family->weight_type) / 8;
   rig->strip = (struct tp_strip){
-      .columns = kernel->columns,
-      .a = rig->memory + INPUT_AREA,
-      .a_stride = tp_align(k * tp_type_bytes(family->input_type), TP_CACHE_LINE) | TP_CACHE_LINE,
-      .w = rig->memory + WEIGHTS_AREA,
-      .w_stride = tp_min(w_stride, (size_t)kernel->columns * family->unit_bytes),
-      .w_panel_stride = k * family->panel_columns * tp_type_bits(family->weight_type) / 8,
-      .start = is_quantized ? NULL : zeros,
-      .c = rig->memory + OUTPUT_AREA,
-      .c_stride = (size_t)9 * TP_CACHE_LINE,
-      .c_type = is_quantized ? TP_F32 : family->sum_type,
-      .finish = &finish,
-      .row_terms = zeros,
-      .block_k = family->block_k != 0 ? family->block_k : XNN_MIN_BLOCKSIZE,
-      .w_scales = zeros,
-      .w_scales_type = TP_BF16,
-      .prefetch = (uintptr_t)zeros,
+      .a = {.data = rig->memory + INPUT_AREA,
+            .stride =
+                tp_align(k * tp_type_bytes(family->input_type), TP_CACHE_LINE) | TP_CACHE_LINE,
+            .quantization = zeros},
+      .b = {.values = {rig->memory + WEIGHTS_AREA,
+                       tp_min(w_stride, (size_t)kernel->columns * family->unit_bytes), panel_bytes},
+            .scales = {.data = zeros},
+            .block_size = family->block_size != 0 ? family->block_size : XNN_MIN_BLOCKSIZE,
+            .scales_type = TP_BF16},
+      .start = {.data = is_quantized ? NULL : zeros},
+      .c = {.data = rig->memory + OUTPUT_AREA,
+            .stride = (size_t)9 * TP_CACHE_LINE,
+            .columns = kernel->columns,
+            .type = is_quantized ? TP_F32 : family->sum_type,
+            .finish = &finish},
+      .prefetch = {.address = (uintptr_t)zeros},
   };
   // In a real run some of a tile's data is in L1 and some is not.
   const float intercept =
@@ -111,7 +108,7 @@ static struct tp_kernel_cost measure_kernel(struct rig* rig, const struct tp_fam
   const float whole =
       (3 * time_of(run_kernel, 2, run_kernel, rig) + time_of(run_kernel, 1, disturb_cache, rig)) /
       (4 * TILES);
-  rig->strip.finish = NULL;
+  rig->strip.c.finish = NULL;
 
   struct tp_kernel_cost cost = {
       .slope = (whole > 2 * intercept ? whole - intercept : whole / 2) / (float)k,
@@ -156,8 +153,8 @@ static float read_rate(struct rig* rig, size_t bytes) {
 // With no second core free, one wake takes a whole time slice. The figure in use then stays.
 static float wake_time(struct rig* rig) {
   float time = TP_READ(tp_costs.machine[tp_wake_time]);
-  rig->pool = tp_cpu.processors > 1 ? pthreadpool_create(2) : NULL;
-  if (rig->pool != NULL) {
+  rig->pool = pthreadpool_create(2);
+  if (tp_pool_threads(rig->pool) > 1) {
     const double deadline = nanoseconds() + 2e7;
     for (size_t quick = 0; nanoseconds() < deadline;) {
       const double start = nanoseconds();
@@ -169,8 +166,8 @@ static float wake_time(struct rig* rig) {
         break;
       }
     }
-    pthreadpool_destroy(rig->pool);
   }
+  pthreadpool_destroy(rig->pool);
   return time;
 }
 

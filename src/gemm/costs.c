@@ -26,7 +26,7 @@ struct line {
 static struct line cost_from_shape(const struct tp_family* family, const struct tp_kernel* kernel) {
   const float rows = kernel->rows;
   const float vectors =
-      (float)kernel->columns / (family->is_thin ? 1.0F : (float)family->vector_columns);
+      (float)kernel->columns / (family->has_lanes_along_k ? 1.0F : (float)family->vector_columns);
   const float cycles = fmaxf(fmaxf(rows * vectors, rows + vectors) / 2, 4) + (rows + vectors) / 32;
   return (struct line){cycles / (float)family->part_k / 3, (20 + 2 * rows * vectors) / 3};
 }
@@ -95,33 +95,48 @@ static void build_schedule(struct tp_schedule* schedule, const struct tp_family*
   write_entry(schedule, 0, main, costs[main]);
 }
 
+// NULL unless this processor may run it.
+static const struct tp_family* usable_family(size_t isa, size_t id) {
+  const struct tp_kernel_set* set = tp_built_kernels[isa];
+  return set != NULL && tp_cpu.supports[isa] ? set->families[id] : NULL;
+}
+
+static void build_schedules(const struct tp_family* family, const struct tp_cost_table* table,
+                            size_t* cursor) {
+  struct line costs[TP_MAX_KERNELS] = {{0, 0}};
+  for (size_t i = 0; i < family->kernel_count; i++) {
+    costs[i] = cost_of(table, cursor, family, &family->kernels[i]);
+    // Two streams of weights leave L2 more slowly than one.
+    costs[i].slope *= family->kernels[i].columns > family->panel_columns ? 1.1F : 1;
+  }
+  for (size_t columns = family->vector_columns; columns <= tp_widest_tile(family); columns *= 2) {
+    build_schedule((struct tp_schedule*)tp_schedule_for(family, columns), family, costs, columns);
+  }
+}
+
 void tp_use_costs(const struct tp_cost_table* table) {
   for (size_t figure = 0; figure < TP_MACHINE_FIGURES; figure++) {
     WRITE(tp_costs.machine[figure], table->machine[figure]);
   }
   size_t cursor = 0;
-  for (size_t id = 0; id < TP_FAMILY_COUNT; id++) {
-    const struct tp_family* family = tp_kernels.families[id];
-    struct line costs[TP_MAX_KERNELS] = {{0, 0}};
-    for (size_t i = 0; family != NULL && i < family->kernel_count; i++) {
-      costs[i] = cost_of(table, &cursor, family, &family->kernels[i]);
-      // Two streams of weights leave L2 more slowly than one.
-      costs[i].slope *= family->kernels[i].columns > family->panel_columns ? 1.1F : 1;
-    }
-    for (size_t w = 0; family != NULL && (size_t)family->vector_columns << w <= tp_costs.widest[id];
-         w++) {
-      build_schedule(&tp_costs.schedules[id][w], family, costs,
-                     (size_t)family->vector_columns << w);
+  for (size_t isa = 0; isa < TP_ISA_COUNT; isa++) {
+    for (size_t id = 0; id < TP_FAMILY_COUNT; id++) {
+      if (usable_family(isa, id) != NULL) {
+        build_schedules(usable_family(isa, id), table, &cursor);
+      }
     }
   }
   atomic_fetch_add_explicit(&tp_costs.version, 1, memory_order_relaxed);
 }
 
 void tp_load_costs(void) {
-  for (size_t id = 0; id < TP_FAMILY_COUNT; id++) {
-    const struct tp_family* family = tp_kernels.families[id];
-    for (size_t i = 0; family != NULL && i < family->kernel_count; i++) {
-      tp_costs.widest[id] = tp_max(tp_costs.widest[id], family->kernels[i].columns);
+  for (size_t isa = 0; isa < TP_ISA_COUNT; isa++) {
+    for (size_t id = 0; id < TP_FAMILY_COUNT; id++) {
+      const struct tp_family* family = usable_family(isa, id);
+      for (size_t i = 0; family != NULL && i < family->kernel_count; i++) {
+        tp_costs.widest[isa][id] =
+            (uint8_t)tp_max(tp_widest_tile(family), family->kernels[i].columns);
+      }
     }
   }
   const struct tp_cost_table* const* table = tp_cost_tables;

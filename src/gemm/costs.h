@@ -45,12 +45,12 @@ struct tp_schedule {
   _Atomic float intercept[TP_SCHEDULED_ROWS + 1];
 };
 
-// For the families in tp_kernels. Width w is vector_columns << w.
+// For the families of every set that the processor has. Width w is vector_columns << w.
 struct tp_costs {
   _Atomic float machine[TP_MACHINE_FIGURES];
   _Atomic unsigned version;  // Counts the calls of tp_use_costs().
-  struct tp_schedule schedules[TP_FAMILY_COUNT][TP_WIDTHS];
-  size_t widest[TP_FAMILY_COUNT];  // Columns.
+  struct tp_schedule schedules[TP_ISA_COUNT][TP_FAMILY_COUNT][TP_WIDTHS];
+  uint8_t widest[TP_ISA_COUNT][TP_FAMILY_COUNT];  // Columns.
 };
 
 extern struct tp_costs tp_costs;
@@ -59,8 +59,12 @@ extern struct tp_costs tp_costs;
 
 static inline const struct tp_schedule* tp_schedule_for(const struct tp_family* family,
                                                         size_t columns) {
-  return &tp_costs.schedules[family->id]
+  return &tp_costs.schedules[family->isa][family->id]
                             [__builtin_ctzll(columns) - __builtin_ctz(family->vector_columns)];
+}
+
+static inline size_t tp_widest_tile(const struct tp_family* family) {
+  return tp_costs.widest[family->isa][family->id];
 }
 
 // The width of the first strip of `n` columns, if it may be up to `widest`.

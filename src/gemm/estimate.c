@@ -84,7 +84,7 @@ static float kernel_time(const struct tp_job* job, const struct tp_plan* plan,
 static float step_passes(const struct tp_step* steps, size_t count) {
   float passes = 0;
   for (size_t i = 0; i < count; i++) {
-    passes += tp_is_activation(steps[i].kind) || steps[i].kind == TP_REQUANTIZE ? 6 : 1;
+    passes += (float)tp_step_traits[steps[i].kind].cost;
   }
   return passes;
 }
@@ -108,12 +108,11 @@ static struct times product_times(const struct tp_job* job, const struct tp_plan
   const float strip_columns = smaller((float)part->strip_columns, n);
   const float input_size = (float)tp_type_bytes(family->input_type);
   const float weight_size = (float)tp_type_bits(family->weight_type) / 8;
-  const float sum_size = (float)tp_type_bytes(job->tile_type);
+  const float sum_size = (float)tp_type_bytes(job->sum_type);
   const float a_block = block_m * block_k * input_size;
   const float convert_time = 1 / TP_READ(tp_costs.machine[tp_convert_rate]);
 
-  const float used =
-      family->is_thin ? (float)tp_thin_columns(job->n) / (float)family->vector_columns : 1;
+  const float used = family->has_lanes_along_k ? (float)job->n / (float)family->vector_columns : 1;
   const float calls =
       part->slice_k != 0 ? k_blocks * (float)tp_divide_up(part->block_k, part->slice_k) : k_blocks;
   float computing = kernel_time(job, plan, family, part->strip_columns,
@@ -128,8 +127,7 @@ static struct times product_times(const struct tp_job* job, const struct tp_plan
                      : 0;
   }
   if (part->stages_input) {
-    const bool quantizes =
-        product->row_terms == tp_quantized_rows || family->scaling == tp_weight_and_input_scales;
+    const bool quantizes = product->layout.format->stager->quantizes;
     // A block that leaves L1 as it is written takes longer.
     const float slowdown = 1 + 0.3F * miss_rate(a_block, 3 * TP_L1_BYTES / 2) +
                            0.7F * miss_rate(a_block, tp_cpu.l2_bytes / 2);
@@ -195,11 +193,11 @@ static struct times product_times(const struct tp_job* job, const struct tp_plan
 }
 
 float tp_estimate(const struct tp_job* job, const struct tp_plan* plan, bool is_cold) {
-  const size_t tasks = job->batch.count * plan->m_blocks * plan->n_blocks;
+  const size_t tasks = tp_task_count(job, plan);
   if (tasks == 0) {
     return call_time;
   }
-  const float tile_bytes = (float)job->m * (float)job->n * (float)tp_type_bytes(job->tile_type);
+  const float tile_bytes = (float)job->m * (float)job->n * (float)tp_type_bytes(job->sum_type);
   struct times total = {step_passes(job->after, job->after_count) * tile_bytes /
                             TP_READ(tp_costs.machine[tp_convert_rate]),
                         0};
@@ -216,7 +214,7 @@ float tp_estimate(const struct tp_job* job, const struct tp_plan* plan, bool is_
   }
   // The slowest thread gets whole tasks, and threads never keep exactly in step.
   const float task_time = serial / (float)job->batch.count * (float)plan->block_m / (float)job->m *
-                          (float)plan->block_n / (float)job->n;
+                          (float)plan->block_n / (float)job->n / (float)plan->k_tasks;
   const float rounds = (float)tp_divide_up(tasks, plan->threads);
   const float busiest =
       smaller(rounds * task_time, serial / (float)plan->threads + task_time) + 0.03F * task_time;

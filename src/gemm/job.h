@@ -2,28 +2,19 @@
 // driver.
 #pragma once
 
-#include "src/packing/layout.h"
-
-// Where a product's struct tp_strip gets its row_terms.
-enum tp_row_terms {
-  tp_no_row_terms,
-  tp_given_row_terms,
-  tp_quantized_rows,  // The input is float, and is quantized on the way.
-  tp_summed_rows,     // Each row's sum, to undo the weights' zero point.
-};
+#include "src/packing/formats.h"
 
 struct tp_product {
-  struct tp_layout layout;  // Plain weights use only its family, k, n and block_k.
-  bool is_packed;
   struct tp_matrix a;
-  struct tp_matrix b;  // Of packed weights, only `data` is used.
+  const struct xnn_quantization_params* quantization;  // Of each row of dynamic input, or NULL.
 
-  enum tp_row_terms row_terms;
-  const struct xnn_quantization_params* given_row_terms;
-  int32_t input_zero_point;  // tp_summed_rows
+  bool is_packed;
+  struct tp_layout layout;  // Of plain weights: only the format, family, k, n and block size.
+  const char* packed;       // The first group of packed weights.
+  struct tp_matrix b;       // Plain weights.
 
-  // The sums start from the first of these that is present: the tile after the steps
-  // `before` or an earlier product, the packed bias, `start`, zero.
+  // The sums start from the first of these that is present: what the steps `before` or an earlier
+  // product have left, the packed bias, `start`, zero.
   const struct tp_step* before;
   size_t before_count;
   struct tp_matrix start;  // One repeated row, or whole vectors of the sum type.
@@ -46,7 +37,7 @@ struct tp_job {
   size_t m;
   size_t n;
   struct tp_matrix c;
-  enum tp_type tile_type;  // Of the sums between steps.
+  enum tp_type sum_type;  // What steps work in. Without steps, that of the product's family.
   // The steps after the last product, ending with the store. If there are none, kernels store to
   // `c`.
   const struct tp_step* after;
@@ -54,4 +45,5 @@ struct tp_job {
   size_t product_count;
   struct tp_product products[TP_MAX_PRODUCTS];
   struct tp_batch batch;
+  uint32_t flags;  // XNN_FLAG_DONT_SPIN_WORKERS, XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC
 };

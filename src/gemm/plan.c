@@ -2,7 +2,7 @@
 
 #include "src/base/scratch.h"
 #include "src/gemm/costs.h"
-#include "src/packing/input.h"
+#include "src/gemm/segments.h"
 
 // Two slices fit in L1. A stream is fetched about as far ahead as memory delivers in its
 // latency.
@@ -28,12 +28,15 @@ static struct tp_product_plan plan_product(const struct tp_product* product,
                                            const struct tp_choice* choice) {
   const struct tp_layout* layout = &product->layout;
   const struct tp_family* family = layout->family;
+  const size_t segment_k = tp_segment_k(layout);
   return (struct tp_product_plan){
-      .block_k = family->is_thin ? layout->k
-                                 : even_block(layout->k, choice->block_k,
-                                              layout->block_k != 0 ? layout->block_k : 16),
-      .strip_columns = tp_max(tp_min(choice->strip_columns, tp_costs.widest[family->id]),
-                              family->vector_columns),
+      .segment_k = segment_k,
+      .block_k = family->has_lanes_along_k
+                     ? segment_k
+                     : even_block(segment_k, choice->block_k,
+                                  layout->block_size != 0 ? layout->block_size : 16),
+      .strip_columns =
+          tp_max(tp_min(choice->strip_columns, tp_widest_tile(family)), family->vector_columns),
       .stages_input = choice->copies_input || !tp_reads_in_place(family, &product->a, layout->k),
       .packs_weights =
           !product->is_packed && (choice->packs_weights || !tp_can_read_weights_in_place(product)),
@@ -58,7 +61,7 @@ static void plan_fetching(const struct tp_product* product, bool slices, size_t 
   }
   part->prefetch_step = tp_divide_up(family->loop_k * bytes_per_k, tiles);
   const size_t slice_k = tp_round_down(SLICE_BYTES / tp_max(bytes_per_k, 1),
-                                       layout->block_k != 0 ? layout->block_k : 16);
+                                       layout->block_size != 0 ? layout->block_size : 16);
   if (slices && tiles > 1 && slice_k != 0 && slice_k < part->block_k) {
     part->slice_k = slice_k;
     part->prefetch_distance = slice_k * bytes_per_k;
@@ -69,6 +72,91 @@ static void plan_fetching(const struct tp_product* product, bool slices, size_t 
 
 static size_t blocks_of(size_t size, size_t block) {
   return size > block ? tp_divide_up(size, block) : size != 0;
+}
+
+static bool has_steps(const struct tp_job* job, const struct tp_product* product) {
+  return product->before_count != 0 || job->after_count != 0;
+}
+
+// Decides how the kernels meet a product's weights, now that the blocks are known.
+static void plan_strips(const struct tp_job* job, const struct tp_product* product, bool slices,
+                        size_t block_m, struct tp_product_plan* part) {
+  const struct tp_family* family = product->layout.family;
+  const size_t weight_bytes =
+      job->batch.count * product->layout.k * job->n * tp_type_bits(family->weight_type) / 8;
+  part->has_cold_weights = weight_bytes > tp_cpu.l3_bytes / 4;
+  if (part->packs_weights || family->has_lanes_along_k) {
+    return;
+  }
+  // Weights that fit in L2 with room to spare are not worth fetching early.
+  const bool streams = weight_bytes > tp_cpu.l2_bytes / 4;
+  if (streams) {
+    plan_fetching(product, slices, block_m, part);
+  }
+  const bool reads_start_in_place =
+      product->start.type == TP_NONE ||
+      (product->start.type == job->sum_type && product->start.column_stride == 1);
+  part->joins_strips = !has_steps(job, product) && reads_start_in_place && part->slice_k == 0 &&
+                       part->strip_columns >= family->panel_columns &&
+                       (!streams || block_m <= tp_main_rows(family, family->panel_columns));
+}
+
+// The most that any product needs of each part of a task's scratch.
+struct needs {
+  size_t term_bytes;    // For each row.
+  size_t input_stride;  // Of staged rows.
+  size_t strip_columns;
+  size_t weight_bytes;
+  bool sums;
+  bool totals;
+};
+
+static void add_needs(struct needs* needs, const struct tp_job* job,
+                      const struct tp_product* product, const struct tp_product_plan* part) {
+  const struct tp_family* family = product->layout.family;
+  needs->term_bytes = tp_max(needs->term_bytes, product->layout.format->stager->term_bytes);
+  needs->sums |= has_steps(job, product) || part->slice_k != 0;
+  needs->totals |= part->segment_k < product->layout.k;
+  if (part->stages_input) {
+    needs->input_stride = tp_max(needs->input_stride, tp_staged_stride(family, part->block_k));
+  }
+  // Weights that are read in place still have their ragged edge packed.
+  const bool has_ragged_edge = (job->n & (family->vector_columns - 1U)) != 0;
+  if (part->packs_weights || (!product->is_packed && has_ragged_edge)) {
+    const size_t column_bytes = tp_weight_panels(family, NULL, part->block_k, 1).column_bytes;
+    needs->weight_bytes =
+        tp_max(needs->weight_bytes, tp_size_product(column_bytes, part->strip_columns) + 1);
+  }
+}
+
+static void lay_out_scratch(const struct tp_job* job, const struct needs* needs,
+                            struct tp_plan* plan) {
+  const size_t rows = plan->block_m;
+  const size_t columns =
+      plan->keeps_block_sums ? plan->block_n : tp_min(plan->block_n, needs->strip_columns);
+  const size_t row_bytes = tp_align(columns * tp_type_bytes(job->sum_type), TP_CACHE_LINE);
+  // An odd number of cache lines spreads long rows over all cache sets.
+  plan->sums_stride = plan->keeps_block_sums ? row_bytes | TP_CACHE_LINE
+                      : needs->sums          ? row_bytes
+                                             : 0;
+  const size_t totals_bytes = needs->totals ? tp_size_product(rows, columns * TP_TOTAL_BYTES) : 0;
+
+  plan->input_offset = tp_align(tp_size_product(rows, needs->term_bytes), TP_CACHE_LINE);
+  plan->sums_offset =
+      plan->input_offset + tp_align(tp_size_product(rows, needs->input_stride), TP_CACHE_LINE);
+  plan->totals_offset = plan->sums_offset + tp_size_product(rows, plan->sums_stride);
+  plan->weights_offset = plan->totals_offset + tp_align(totals_bytes, TP_CACHE_LINE);
+  plan->work_offset = plan->weights_offset + tp_align(needs->weight_bytes, TP_CACHE_LINE);
+  plan->scratch_bytes = plan->work_offset + (needs->weight_bytes != 0 ? TP_PACKING_BYTES : 0);
+}
+
+// Tasks can share k if no product follows, and the input needs no measuring of whole rows.
+static size_t count_k_tasks(const struct tp_job* job, const struct tp_plan* plan) {
+  const struct tp_layout* layout = &job->products[0].layout;
+  const bool is_one_task = job->batch.count == 1 && plan->m_blocks == 1 && plan->n_blocks == 1;
+  const bool can_share = is_one_task && job->product_count == 1 && layout->k != 0 &&
+                         layout->format->stager->measure == NULL;
+  return can_share ? tp_divide_up(layout->k, plan->products[0].segment_k) : 1;
 }
 
 bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
@@ -87,60 +175,19 @@ bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
   plan->block_n = even_block(job->n, choice->block_n, column_granule);
   plan->m_blocks = blocks_of(job->m, plan->block_m);
   plan->n_blocks = blocks_of(job->n, plan->block_n);
-  plan->threads =
-      tp_max(tp_min(choice->threads, job->batch.count * plan->m_blocks * plan->n_blocks), 1);
+  plan->k_tasks = choice->shares_k ? count_k_tasks(job, plan) : 1;
+  plan->threads = tp_max(tp_min(choice->threads, tp_task_count(job, plan)), 1);
 
-  size_t row_term_bytes = 0, input_stride = 0, weight_bytes = 0;
-  bool needs_sums = plan->keeps_block_sums;
+  struct needs needs = {.strip_columns = column_granule};
   for (size_t p = 0; p < job->product_count; p++) {
-    const struct tp_product* product = &job->products[p];
-    struct tp_product_plan* part = &plan->products[p];
-    // Weights that fit in L2 with room to spare are not worth fetching early.
-    const size_t all_weights = job->batch.count * product->layout.k * job->n *
-                               tp_type_bits(product->layout.family->weight_type) / 8;
-    const bool streams = all_weights > tp_cpu.l2_bytes / 4;
-    part->has_cold_weights = all_weights > tp_cpu.l3_bytes / 4;
-    if (streams && !part->packs_weights && !product->layout.family->is_thin) {
-      plan_fetching(product, choice->slices, plan->block_m, part);
-    }
-    family = product->layout.family;
-    const bool has_steps = product->before_count != 0 || job->after_count != 0;
-    needs_sums |= has_steps || part->slice_k != 0;
-    part->joins_strips =
-        !part->packs_weights && !family->is_thin && !has_steps && part->slice_k == 0 &&
-        part->strip_columns >= family->panel_columns &&
-        (!streams || plan->block_m <= tp_main_rows(family, family->panel_columns)) &&
-        (product->start.type == TP_NONE ||
-         (product->start.type == job->tile_type && product->start.column_stride == 1));
-    if (product->row_terms >= tp_quantized_rows) {
-      row_term_bytes = sizeof(struct xnn_quantization_params);
-    }
-    if (part->stages_input) {
-      input_stride = tp_max(input_stride, tp_max(tp_staged_stride(family, part->block_k), 1));
-    }
-    // Weights that are read in place still have their ragged edge packed.
-    if (part->packs_weights ||
-        (!product->is_packed && (job->n & (family->vector_columns - 1U)) != 0)) {
-      weight_bytes =
-          tp_max(weight_bytes,
-                 tp_size_product(tp_weight_panels(family, NULL, part->block_k, 1).column_bytes,
-                                 part->strip_columns) +
-                     1);
-    }
+    plan_strips(job, &job->products[p], choice->slices, plan->block_m, &plan->products[p]);
+    add_needs(&needs, job, &job->products[p], &plan->products[p]);
   }
-  const size_t sums_columns =
-      plan->keeps_block_sums ? plan->block_n : tp_min(plan->block_n, column_granule);
-  plan->sums_stride = needs_sums
-                          ? tp_align(sums_columns * tp_type_bytes(job->tile_type), TP_CACHE_LINE) |
-                                (plan->keeps_block_sums ? TP_CACHE_LINE : 0)
-                          : 0;
-  plan->input_offset = tp_align(tp_size_product(plan->block_m, row_term_bytes), TP_CACHE_LINE);
-  plan->sums_offset =
-      plan->input_offset + tp_align(tp_size_product(plan->block_m, input_stride), TP_CACHE_LINE);
-  plan->weights_offset = plan->sums_offset + tp_size_product(plan->block_m, plan->sums_stride);
-  plan->work_offset = plan->weights_offset + tp_align(weight_bytes, TP_CACHE_LINE);
-  plan->scratch_bytes = plan->work_offset + (weight_bytes != 0 ? TP_PACKING_BYTES : 0);
-  return plan->scratch_bytes <= TP_SCRATCH_BYTES;
+  lay_out_scratch(job, &needs, plan);
+  const size_t shared_bytes =
+      plan->k_tasks > 1 ? tp_size_product(plan->k_tasks, plan->totals_offset - plan->sums_offset)
+                        : 0;
+  return plan->scratch_bytes <= TP_SCRATCH_BYTES && shared_bytes <= TP_SCRATCH_BYTES;
 }
 
 void tp_describe_plan(const struct tp_job* job, const struct tp_plan* plan,

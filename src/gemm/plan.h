@@ -10,12 +10,14 @@ struct tp_choice {
   size_t block_k;
   size_t strip_columns;
   size_t threads;
+  bool shares_k;       // Makes each segment of k a task, if the output is a single block.
   bool slices;         // Cuts strips into slices that fit in L1.
   bool copies_input;   // Even if kernels could read it in place.
   bool packs_weights;  // Likewise, for plain weights.
 };
 
 struct tp_product_plan {
+  size_t segment_k;  // See segments.h.
   size_t block_k;
   size_t strip_columns;
   size_t slice_k;  // 0 for whole strips.
@@ -34,12 +36,14 @@ struct tp_plan {
   size_t block_n;
   size_t m_blocks;
   size_t n_blocks;
+  size_t k_tasks;  // 1, unless each segment of k is a task.
   size_t threads;
   struct tp_product_plan products[TP_MAX_PRODUCTS];
 
-  // Offsets in a task's scratch block. Row terms come first.
+  // Offsets in a task's scratch. What the input stager measures of each row comes first.
   size_t input_offset;
   size_t sums_offset;
+  size_t totals_offset;
   size_t weights_offset;
   size_t work_offset;
   size_t scratch_bytes;  // 0 if tasks need none.
@@ -47,10 +51,14 @@ struct tp_plan {
   bool keeps_block_sums;  // Otherwise the sums buffer holds one strip.
 };
 
+static inline size_t tp_task_count(const struct tp_job* job, const struct tp_plan* plan) {
+  return job->batch.count * plan->m_blocks * plan->n_blocks * plan->k_tasks;
+}
+
 // Kernels can take rows of plain weights for packed rows, where a unit is one weight.
 bool tp_can_read_weights_in_place(const struct tp_product* product);
 
-// Fails if the plan does not fit in a scratch block.
+// Fails if the plan does not fit in TP_SCRATCH_BYTES.
 bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
                       struct tp_plan* plan);
 

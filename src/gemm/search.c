@@ -4,7 +4,7 @@
 
 #include "src/gemm/costs.h"
 #include "src/gemm/plan.h"
-#include "src/packing/input.h"
+#include "src/gemm/segments.h"
 
 bool tp_prints_plans;
 
@@ -25,8 +25,8 @@ struct candidate {
 // Tiles wider than a panel exist for a few rows only.
 static size_t best_strip_columns(const struct tp_family* family, size_t rows) {
   size_t best = family->panel_columns;
-  for (size_t columns = 2 * best;
-       rows <= TP_SCHEDULED_ROWS && columns <= tp_costs.widest[family->id]; columns *= 2) {
+  for (size_t columns = 2 * best; rows <= TP_SCHEDULED_ROWS && columns <= tp_widest_tile(family);
+       columns *= 2) {
     if (TP_READ(tp_schedule_for(family, columns)->slope[rows]) * (float)best <
         TP_READ(tp_schedule_for(family, best)->slope[rows]) * (float)columns) {
       best = columns;
@@ -53,14 +53,14 @@ static bool wants_slices(const struct tp_layout* layout, size_t rows) {
 static struct tp_choice first_guess(const struct tp_job* job) {
   const struct tp_product* product = &job->products[0];
   const struct tp_family* family = product->layout.family;
-  const size_t k =
-      tp_max(product->layout.k, job->product_count > 1 ? job->products[1].layout.k : 1);
+  const size_t k = tp_max(tp_segment_k(&product->layout),
+                          job->product_count > 1 ? tp_segment_k(&job->products[1].layout) : 1);
   const size_t panel = family->panel_columns;
   const size_t main_rows = tp_main_rows(family, tp_first_width(family, panel, job->n));
   const size_t input_size = tp_type_bytes(family->input_type);
   const size_t weight_bits = tp_type_bits(family->weight_type);
   const size_t strip_bytes_per_k = panel * weight_bits / 8;
-  const bool stages = !tp_reads_in_place(family, &product->a, k);
+  const bool stages = !tp_reads_in_place(family, &product->a, product->layout.k);
   struct tp_choice choice = {
       .block_m = job->m,
       .block_n = job->n,
@@ -76,7 +76,8 @@ static struct tp_choice first_guess(const struct tp_job* job) {
   if (!product->is_packed && !choice.packs_weights && tp_can_read_weights_in_place(product) &&
       job->n > 4 * panel && k * job->n * input_size > tp_cpu.l2_bytes / 4) {
     choice.block_k = STREAMS;  // Each row of the weights is one.
-  } else if (shares_strips && k * strip_bytes_per_k > tp_cpu.l2_bytes / 4 && !family->is_thin) {
+  } else if (shares_strips && k * strip_bytes_per_k > tp_cpu.l2_bytes / 4 &&
+             !family->has_lanes_along_k) {
     choice.block_k = tp_cpu.l2_bytes / 8 / strip_bytes_per_k;
     choice.block_n = tp_cpu.l2_bytes / 1024;
   } else if (job->m > FEW_ROWS && job->n > 4 * panel && 4 * k * strip_bytes_per_k <= TP_L1_BYTES) {
@@ -85,9 +86,10 @@ static struct tp_choice first_guess(const struct tp_job* job) {
   }
 
   // Input that is staged for a single strip should not leave L1 in between.
-  const size_t room = stages && job->m > FEW_ROWS && job->n <= panel / (family->is_thin ? 1 : 2)
-                          ? TP_L1_BYTES * 3 / 4
-                          : tp_cpu.l2_bytes / 2;
+  const size_t room =
+      stages && job->m > FEW_ROWS && job->n <= panel / (family->has_lanes_along_k ? 1 : 2)
+          ? TP_L1_BYTES * 3 / 4
+          : tp_cpu.l2_bytes / 2;
   const size_t row_bytes = choice.block_k * input_size + (room < TP_L1_BYTES ? 0 : 256);
   if (tp_size_product(job->m, row_bytes) > room) {
     choice.block_m = tp_max(tp_round_down(room / row_bytes, main_rows), main_rows);
@@ -135,8 +137,8 @@ static bool apply_move(const struct tp_job* job, const struct tp_plan* plan, enu
   switch (move) {
     case fewer_k:
     case more_k:
-      return resize(&choice->block_k, plan->products[0].block_k, product->layout.k, move == more_k,
-                    16);
+      return resize(&choice->block_k, plan->products[0].block_k, plan->products[0].segment_k,
+                    move == more_k, 16);
     case fewer_m:
     case more_m:
       return resize(&choice->block_m, plan->block_m, job->m, move == more_m, 6);
@@ -154,7 +156,7 @@ static bool apply_move(const struct tp_job* job, const struct tp_plan* plan, enu
       return choice->strip_columns >= product->layout.family->panel_columns;
     default:
       choice->strip_columns *= 2;
-      return choice->strip_columns <= tp_costs.widest[product->layout.family->id];
+      return choice->strip_columns <= tp_widest_tile(product->layout.family);
   }
 }
 
@@ -189,9 +191,17 @@ static void descend(const struct tp_job* job, struct candidate* best) {
   }
 }
 
-// Tries the ways of cutting the output into a multiple of `threads` tasks.
+// Tries sharing k, and the ways of cutting the output into a multiple of `threads` tasks.
 static void try_threads(const struct tp_job* job, const struct candidate* serial, size_t threads,
                         struct candidate* best) {
+  if (serial->plan.products[0].segment_k < job->products[0].layout.k) {
+    struct tp_choice choice = serial->choice;
+    choice.threads = threads;
+    choice.block_m = job->m;
+    choice.block_n = job->n;
+    choice.shares_k = true;
+    try_choice(job, &choice, best);
+  }
   for (size_t m_parts = 1; m_parts <= threads;
        m_parts = m_parts < threads ? tp_min(2 * m_parts, threads) : threads + 1) {
     struct tp_choice choice = serial->choice;

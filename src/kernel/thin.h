@@ -1,11 +1,55 @@
-// Tiles of less than a vector of columns, which tile.h includes for a family that sets IS_THIN.
-// Each result has a vector of its own, with its lanes along k, and the lanes are added at the end.
+// The skeleton for less than a vector of columns, where the others would leave most lanes idle.
+// Here each result has a vector of sums to itself, whose lanes run along k and are added up at the
+// end. A unit is a whole vector's worth of one column.
 #pragma once
 
+#include "src/kernel/finish.h"
 #include "src/simd/transpose.h"
 
+#define SKELETON_TRAITS .has_lanes_along_k = true
+
+// A tile takes its columns four at a time, so it needs four registers a row.
+#if SIMD_REGISTERS == 32
+#define THIN_TILES(X) X(1, V1) X(2, V1) X(4, V1)
+#else
+#define THIN_TILES(X) X(1, V1) X(2, V1)
+#endif
+
+// Multiplies `bytes` of each row, at most a vector, by one packed row. Here the shape's vectors
+// are columns.
+TP_INLINE void multiply_vector(struct shape shape, tile_t sums, const char* const* rows,
+                               size_t offset, size_t bytes, const char* w,
+                               const struct tp_strip* strip) {
+  // Flipping the top bit of int8 adds 128.
+  const uint32_t flip = tp_can_offset_input(&family) && strip->a.lacks_offset ? 0x80808080U : 0;
+  vu32 input[MAX_ROWS];
+  FOR_EACH(m, shape.rows) { input[m] = v_load_bytes(rows[m] + offset, bytes) ^ flip; }
+  FOR_EACH(column, shape.vectors) {
+    vu32 weights = load_weights(w + column * family.unit_bytes, 0, &strip->b);
+    KEEP_IN_ORDER(weights);
+    FOR_EACH(m, shape.rows) { accumulate(&sums[m][column], weights, input[m]); }
+  }
+}
+
+TP_INLINE void multiply(struct shape shape, tile_t sums, const struct tp_strip* strip, size_t row,
+                        size_t column) {
+  const char* rows[MAX_ROWS];
+  FOR_EACH(m, shape.rows) { rows[m] = strip->a.data + (row + m) * strip->a.stride; }
+  FOR_TILE(m, v, shape) { sums[m][v] = (vu32){0}; }
+  const size_t bytes = strip->k * tp_type_bytes(family.input_type);
+  const size_t whole = tp_round_down(bytes, SIMD_BYTES), w_stride = strip->b.values.stride;
+  const char* w = strip->b.values.data + column * family.unit_bytes;
+  TP_NO_UNROLL
+  for (size_t offset = 0; offset != whole; offset += SIMD_BYTES, w += w_stride) {
+    multiply_vector(shape, sums, rows, offset, SIMD_BYTES, w, strip);
+  }
+  if (whole != bytes) {
+    multiply_vector(shape, sums, rows, whole, bytes - whole, w, strip);
+  }
+}
+
 TP_INLINE vu32 add_sums(vu32 a, vu32 b) {
-  return SUM_TYPE == TP_F32 ? (vu32)((vf32)a + (vf32)b) : a + b;
+  return family.sum_type == TP_F32 ? (vu32)((vf32)a + (vf32)b) : a + b;
 }
 
 // Within each group of four lanes: a0 + a2, b0 + b2, a1 + a3, b1 + b3.
@@ -14,8 +58,8 @@ TP_INLINE vu32 add_unpacked(vu32 a, vu32 b) {
                   __builtin_shufflevector(a, b, EACH_LANE(LANE_UNPACKED, 2)));
 }
 
-// The totals of up to four vectors, in every group of four lanes. Each is added up in the same
-// order.
+// The totals of up to four vectors, side by side in every group of four lanes. Each vector is added
+// up in the same order, wherever it stands.
 TP_INLINE vu32 add_lanes(size_t count, const vu32* sums) {
   const vu32 even = add_unpacked(sums[0], sums[2 % count]);
   vu32 totals = add_unpacked(even, count > 1 ? add_unpacked(sums[1], sums[3 % count]) : even);
@@ -35,48 +79,45 @@ TP_INLINE vu32 rotate_fours(vu32 v, size_t by) {
   return (by & 2) != 0 ? __builtin_shufflevector(v, v, EACH_LANE(LANE_ROTATED, 2)) : v;
 }
 
-// Puts `vectors` columns from `column` on into those lanes of each row's results.
-TP_INLINE void multiply_columns(size_t rows, size_t vectors, tile_t results,
-                                const struct tp_strip* strip, size_t row, size_t column) {
-  struct cursor at;
-  open_cursor(rows, vectors, LOOP_K, &at, strip, (struct place){row, 0, 0});
-  at.w[0] += column * UNIT_BYTES;
+// Computes `count` columns from `column` on, into those lanes of each row's results.
+TP_INLINE void compute_columns(struct shape shape, size_t count, tile_t results,
+                               const struct tp_strip* strip, size_t row, size_t column) {
   tile_t sums;
-  FOR_TILE(m, v) { sums[m][v] = (vu32){0}; }
-  multiply_all(rows, vectors, LOOP_K, sums, &at, strip);
+  shape.vectors = count;
+  multiply(shape, sums, strip, row, column);
   const vi32 is_reached = v_lane_indices() >= (int32_t)column;
-  // Rows of fewer than four columns share the work of adding up.
-  const size_t sharing = tp_min(4 / vectors, rows);
-  FOR_EACH(group, rows / sharing) {
+  // Adding up four vectors costs no more than one, so rows of one or two columns share that work.
+  const size_t sharing = tp_min(4 / count, shape.rows);
+  FOR_EACH(group, shape.rows / sharing) {
     vu32 four[4];
-    FOR_EACH(i, sharing * vectors) { four[i] = sums[group * sharing + i / vectors][i % vectors]; }
-    const vu32 totals = add_lanes(sharing * vectors, four);
+    FOR_EACH(i, sharing * count) { four[i] = sums[group * sharing + i / count][i % count]; }
+    const vu32 totals = add_lanes(sharing * count, four);
     FOR_EACH(i, sharing) {
       vu32* result = &results[group * sharing + i][0];
-      *result = v_select_bits(is_reached, rotate_fours(totals, i * vectors), *result);
+      *result = v_select_bits(is_reached, rotate_fours(totals, i * count), *result);
     }
   }
 }
 
-TP_INLINE void run_tiles(size_t rows, size_t vectors, size_t loop_k, struct tp_strip* strip,
-                         size_t first, size_t end) {
-  (void)vectors, (void)loop_k;
-  const size_t columns = strip->w_stride / UNIT_BYTES;
-  for (size_t row = first; row < end; row += rows) {
-    const struct place place = {row, 0, strip->columns};
+TP_INLINE void run_tiles(struct shape shape, struct tp_strip* strip, size_t first, size_t end) {
+  const size_t columns = strip->b.values.stride / family.unit_bytes;
+  for (size_t row = first; row < end; row += shape.rows) {
+    const struct place place = {row, 0, strip->c.columns};
     tile_t results, start;
-    FOR_EACH(m, rows) { results[m][0] = (vu32){0}; }
+    FOR_EACH(m, shape.rows) { results[m][0] = (vu32){0}; }
     size_t column = 0;
     for (; column + 4 <= columns; column += 4) {
-      multiply_columns(rows, 4, results, strip, row, column);
+      compute_columns(shape, 4, results, strip, row, column);
     }
-    if (columns - column == 2) {
-      multiply_columns(rows, 2, results, strip, row, column);
+    if (columns - column == 3) {
+      compute_columns(shape, 3, results, strip, row, column);
+    } else if (columns - column == 2) {
+      compute_columns(shape, 2, results, strip, row, column);
     } else if (columns - column == 1) {
-      multiply_columns(rows, 1, results, strip, row, column);
+      compute_columns(shape, 1, results, strip, row, column);
     }
-    start_sums(rows, 1, start, strip, place);
-    FOR_EACH(m, rows) { results[m][0] = add_sums(results[m][0], start[m][0]); }
-    finish_and_store(rows, 1, results, strip, place);
+    start_sums(shape, start, strip, place);
+    FOR_EACH(m, shape.rows) { results[m][0] = add_sums(results[m][0], start[m][0]); }
+    finish_and_store(shape, results, strip, place);
   }
 }

@@ -18,10 +18,7 @@ struct shape {
   size_t n;
 };
 
-static struct tp_matrix b_matrix(enum tp_type type, const void* data, size_t k, size_t n,
-                                 uint32_t flags) {
-  return tp_dense_weights(type, data, k, n, (flags & XNN_FLAG_TRANSPOSE_B) == 0);
-}
+static bool is_k_by_n(uint32_t flags) { return (flags & XNN_FLAG_TRANSPOSE_B) == 0; }
 
 static enum xnn_status check_size(size_t size, const char* name) {
   return size != 0 ? xnn_status_success : TP_FAIL(invalid_parameter, "%s is 0", name);
@@ -42,14 +39,11 @@ static enum xnn_status create_constant(const struct tp_operator_class* kind, enu
   TP_TRY(check_size(groups, "batch_size_b"));
   TP_TRY(check_size(k, "k"));
   TP_TRY(check_size(n, "n"));
-  const struct tp_weights_source source = {.k = k,
-                                           .n = n,
-                                           .values = b_matrix(type, data, k, n, flags),
-                                           .type = type,
-                                           .groups = groups,
-                                           .group_stride = k * n,
-                                           .input_type = type,
-                                           .flags = flags};
+  const struct tp_weights_source source = {
+      .layer = tp_plain_layer(k, n, type, type, flags),
+      .values = tp_dense_values(type, data, k, n, is_k_by_n(flags)),
+      .groups = groups,
+      .group_stride = k * n};
   TP_TRY(tp_check_weights(&source, "data_b"));
   return create(kind, type, &source, flags, op_out);
 }
@@ -124,7 +118,7 @@ static enum xnn_status reshape(const struct tp_operator_class* kind, xnn_operato
   }
   op->job.n = op->job.c.row_stride = shape.n;
   product->a.row_stride = shape.k;
-  product->b = b_matrix(type, NULL, shape.k, shape.n, base->flags);
+  product->b = tp_dense_weights(type, shape.k, shape.n, is_k_by_n(base->flags));
   if (!product->is_packed) {
     tp_describe_plain_weights(product, shape.k, shape.n, base->flags);
   }

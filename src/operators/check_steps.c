@@ -4,7 +4,7 @@
 
 #include "src/base/error.h"
 #include "src/base/overlap.h"
-#include "src/epilogue/epilogue.h"
+#include "src/epilogue/steps.h"
 #include "src/gemm/job.h"
 #include "src/operators/check_weights.h"
 #include "src/operators/packed_weights.h"
@@ -14,28 +14,18 @@ struct list {
   size_t n;
   const struct tp_step* steps;
   size_t count;
-  enum tp_type tile_type;
+  enum tp_type sum_type;
   size_t products;  // Seen so far.
 };
-
-static const char* step_name(enum tp_step_kind kind) {
-  static const char* const names[] = {
-      "unknown",          "TP_START",      "TP_PRODUCT",     "TP_ADD",        "TP_SUBTRACT",
-      "TP_SUBTRACT_FROM", "TP_MULTIPLY",   "TP_MIN",         "TP_MAX",        "TP_ADD_OUTER",
-      "TP_LEAKY_RELU",    "TP_GELU",       "TP_GELU_TANH",   "TP_SILU",       "TP_SIGMOID",
-      "TP_TANH",          "TP_SHIFT_LEFT", "TP_SHIFT_RIGHT", "TP_REQUANTIZE", "TP_STORE"};
-  _Static_assert(TP_COUNT(names) == TP_STORE + 1, "one name per kind");
-  return names[(size_t)kind < TP_COUNT(names) ? kind : 0];
-}
 
 static enum tp_type sum_type_of(enum tp_type operand) {
   return operand == TP_F64 ? TP_F64 : tp_type_in(operand, TP_INTEGER_TYPES) ? TP_I32 : TP_F32;
 }
 
-static unsigned operand_types(enum tp_type tile_type) {
-  return tile_type == TP_F32   ? TP_FLOAT_TYPES
-         : tile_type == TP_I32 ? TP_INTEGER_TYPES
-                               : TP_TYPE_BIT(TP_F64);
+static unsigned operand_types(enum tp_type sum_type) {
+  return sum_type == TP_F32   ? TP_FLOAT_TYPES
+         : sum_type == TP_I32 ? TP_INTEGER_TYPES
+                              : TP_TYPE_BIT(TP_F64);
 }
 
 static enum xnn_status check_product(struct list* list, size_t index) {
@@ -44,7 +34,7 @@ static enum xnn_status check_product(struct list* list, size_t index) {
   if (++list->products > TP_MAX_PRODUCTS) {
     return TP_FAIL(unsupported_parameter, "a list holds at most %d products", TP_MAX_PRODUCTS);
   }
-  const unsigned types = TP_PRODUCT_TYPES & operand_types(list->tile_type);
+  const unsigned types = TP_PRODUCT_TYPES & operand_types(list->sum_type);
   if (weights == NULL) {
     TP_TRY(tp_check_matrix(&step->x, list->m, step->k,
                            list->products == 1 ? TP_PRODUCT_TYPES : types, "x"));
@@ -54,7 +44,7 @@ static enum xnn_status check_product(struct list* list, size_t index) {
     return TP_FAIL(invalid_parameter, "the weights have %zu columns, but n is %zu",
                    weights->layout.n, list->n);
   }
-  if (weights->form == tp_dynamic_input) {
+  if (weights->form == tp_quantized_input) {
     if (index > 1 || (index == 1 && list->steps[0].kind != TP_START)) {
       return TP_FAIL(unsupported_parameter,
                      "only TP_START may come before a product with quantized weights");
@@ -80,9 +70,9 @@ static enum xnn_status check_whole_number(const struct tp_matrix* operand, doubl
 static enum xnn_status check_operand(const struct list* list, const struct tp_matrix* operand,
                                      const char* name) {
   TP_TRY(tp_check_matrix(operand, list->m, list->n,
-                         operand_types(list->tile_type) | TP_TYPE_BIT(TP_CONSTANT), name));
-  return list->tile_type == TP_I32 ? check_whole_number(operand, INT32_MIN, INT32_MAX, name)
-                                   : xnn_status_success;
+                         operand_types(list->sum_type) | TP_TYPE_BIT(TP_CONSTANT), name));
+  return list->sum_type == TP_I32 ? check_whole_number(operand, INT32_MIN, INT32_MAX, name)
+                                  : xnn_status_success;
 }
 
 static enum xnn_status check_requantize(const struct list* list, const struct tp_step* step) {
@@ -140,7 +130,7 @@ static enum xnn_status check_operands_survive(const struct list* list, size_t st
       }
       continue;
     }
-    for (size_t i = 0; i < tp_step_operands(step->kind); i++) {
+    for (size_t i = 0; i < tp_step_traits[step->kind].operands; i++) {
       const struct tp_matrix* operand = i == 0 ? &step->x : &step->y;
       if (!is_output(list, operand, output) &&
           tp_overlap(written, tp_matrix_footprint(operand, m, n))) {
@@ -158,7 +148,7 @@ static enum xnn_status check_store(const struct list* list, size_t index) {
   if (index + 1 != list->count) {
     return TP_FAIL(invalid_parameter, "the store must be the last step");
   }
-  TP_TRY(tp_check_matrix(output, list->m, list->n, operand_types(list->tile_type), "x"));
+  TP_TRY(tp_check_matrix(output, list->m, list->n, operand_types(list->sum_type), "x"));
   if (list->m == 0 || list->n == 0) {
     return xnn_status_success;
   }
@@ -170,49 +160,51 @@ static enum xnn_status check_store(const struct list* list, size_t index) {
   return check_operands_survive(list, index);
 }
 
+static enum xnn_status check_elementwise(const struct list* list, const struct tp_step* step) {
+  const struct tp_step_traits* traits = &tp_step_traits[step->kind];
+  if (!tp_type_in(list->sum_type, traits->sums)) {
+    return TP_FAIL(unsupported_parameter, "it does not apply to %s sums",
+                   tp_type_name(list->sum_type));
+  }
+  if (traits->rule == tp_f32_scale) {
+    return check_requantize(list, step);
+  }
+  if (traits->rule == tp_bit_count) {
+    TP_TRY(tp_check_matrix(&step->x, 0, 0, TP_TYPE_BIT(TP_CONSTANT), "x"));
+    return check_whole_number(&step->x, 0, 31, "x");
+  }
+  TP_TRY(traits->operands > 0 ? check_operand(list, &step->x, "x") : xnn_status_success);
+  return traits->operands > 1 ? check_operand(list, &step->y, "y") : xnn_status_success;
+}
+
 static enum xnn_status check_step(struct list* list, size_t index) {
   const struct tp_step* step = &list->steps[index];
-  const enum tp_step_kind kind = step->kind;
-  if (kind < TP_START || kind > TP_STORE) {
-    return TP_FAIL(invalid_parameter, "kind %d is not a tp_step_kind", (int)kind);
+  if (step->kind == TP_PRODUCT) {
+    return check_product(list, index);
   }
-  const bool needs_floats = kind == TP_LEAKY_RELU || tp_is_activation(kind);
-  const bool needs_integers = kind >= TP_SHIFT_LEFT && kind <= TP_REQUANTIZE;
-  if (list->tile_type == TP_I32 ? needs_floats : needs_integers) {
-    return TP_FAIL(unsupported_parameter, "it does not apply to %s sums",
-                   tp_type_name(list->tile_type));
+  if (step->kind == TP_STORE) {
+    return check_store(list, index);
   }
-  if (kind == TP_START && index != 0) {
+  if (!tp_is_step_kind(step->kind)) {
+    return TP_FAIL(invalid_parameter, "kind %d is not a tp_step_kind", (int)step->kind);
+  }
+  if (step->kind == TP_START && index != 0) {
     return TP_FAIL(invalid_parameter, "it must be the first step");
   }
-  switch (kind) {
-    case TP_PRODUCT:
-      return check_product(list, index);
-    case TP_STORE:
-      return check_store(list, index);
-    case TP_REQUANTIZE:
-      return check_requantize(list, step);
-    case TP_SHIFT_LEFT:
-    case TP_SHIFT_RIGHT:
-      TP_TRY(tp_check_matrix(&step->x, 0, 0, TP_TYPE_BIT(TP_CONSTANT), "x"));
-      return check_whole_number(&step->x, 0, 31, "x");
-    case TP_ADD_OUTER:
-      TP_TRY(check_operand(list, &step->x, "x"));
-      return check_operand(list, &step->y, "y");
-    default:
-      return tp_is_activation(kind) ? xnn_status_success : check_operand(list, &step->x, "x");
-  }
+  return check_elementwise(list, step);
 }
 
 static enum xnn_status blame(const struct list* list, size_t index, enum xnn_status status) {
   if (status != xnn_status_success) {
-    tp_prefix_error("step %zu (%s)", index, step_name(list->steps[index].kind));
+    const enum tp_step_kind kind = list->steps[index].kind;
+    tp_prefix_error("step %zu (%s)", index,
+                    tp_is_step_kind(kind) ? tp_step_traits[kind].name : "unknown");
   }
   return status;
 }
 
 enum xnn_status tp_check_steps(size_t m, size_t n, const struct tp_step* steps, size_t count,
-                               enum tp_type* tile_type) {
+                               enum tp_type* sum_type) {
   if (count == 0 || count > TP_MAX_STEPS) {
     return TP_FAIL(invalid_parameter, "step_count is %zu, and must be from 2 to %d", count,
                    TP_MAX_STEPS);
@@ -228,7 +220,7 @@ enum xnn_status tp_check_steps(size_t m, size_t n, const struct tp_step* steps, 
                  TP_FAIL(invalid_parameter, "the list ends without a TP_PRODUCT"));
   }
   // The first product sets the type of the sums, so a fault in it comes before all others.
-  *tile_type = list.tile_type = sum_type_of(steps[first].x.type);
+  *sum_type = list.sum_type = sum_type_of(steps[first].x.type);
   TP_TRY(blame(&list, first, check_step(&list, first)));
   for (size_t index = 0; index < count; index++) {
     TP_TRY(index == first ? xnn_status_success : blame(&list, index, check_step(&list, index)));

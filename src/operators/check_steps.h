@@ -3,6 +3,6 @@
 
 #include "tilepack.h"
 
-// A refusal names the step. On success, `tile_type` is the type of the sums.
+// A refusal names the step. On success, `sum_type` is the type of the sums.
 enum xnn_status tp_check_steps(size_t m, size_t n, const struct tp_step* steps, size_t count,
-                               enum tp_type* tile_type);
+                               enum tp_type* sum_type);

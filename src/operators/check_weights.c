@@ -60,10 +60,10 @@ static enum xnn_status refuse_scale(const struct tp_weights_source* source, size
 // use of the lowest level.
 static enum xnn_status check_kernel_scales(const struct tp_weights_source* source) {
   TP_TRY(tp_check_pointer(source->scales.data, "kernel_scale"));
-  const size_t count =
-      source->scales.column_stride * (source->n - 1) + tp_max(source->scales.column_stride, 1);
+  const size_t count = source->scales.column_stride * (source->layer.n - 1) +
+                       tp_max(source->scales.column_stride, 1);
   const struct tp_matrix all = tp_per_column(source->scales.type, source->scales.data);
-  const bool is_static = source->form == tp_static_input;
+  const bool is_static = source->layer.form == tp_static_input;
   float scales[512];
   for (size_t first = 0; first < count; first += TP_COUNT(scales)) {
     const size_t piece = tp_min(count - first, TP_COUNT(scales));
@@ -79,36 +79,37 @@ static enum xnn_status check_kernel_scales(const struct tp_weights_source* sourc
 }
 
 static enum xnn_status check_quantization(const struct tp_weights_source* source) {
-  const bool has_integer_input = source->form != tp_plain_input;
-  if (source->type == TP_U4 && has_integer_input && source->zero_point != 0 &&
+  const bool has_integer_input = source->layer.form != tp_float_input;
+  if (source->values.type == TP_U4 && has_integer_input && source->zero_point != 0 &&
       source->zero_point != 8) {
     return TP_FAIL(invalid_parameter, "kernel_zero_point is %d, and must be 0 or 8",
                    source->zero_point);
   }
   // Differences of two u8 are twice as large as int8 weights.
-  const size_t limit = source->type == TP_U8 ? TP_MAX_QUANTIZED_K / 2 : TP_MAX_QUANTIZED_K;
-  if (has_integer_input && source->k > limit) {
+  const size_t limit =
+      source->layer.encoding == tp_u8_weights ? TP_MAX_QUANTIZED_K / 2 : TP_MAX_QUANTIZED_K;
+  if (has_integer_input && source->layer.k > limit) {
     return TP_FAIL(unsupported_parameter,
                    "input_channels %zu is over the limit of %zu, past which 32-bit sums could wrap",
-                   source->k, limit);
+                   source->layer.k, limit);
   }
-  if (source->form == tp_static_input) {
+  if (source->layer.form == tp_static_input) {
     TP_TRY(check_tensor_scales(source));
   }
-  return source->n != 0 ? check_kernel_scales(source) : xnn_status_success;
+  return source->layer.n != 0 ? check_kernel_scales(source) : xnn_status_success;
 }
 
 enum xnn_status tp_check_weights(const struct tp_weights_source* source, const char* name) {
   // Generous bounds on the padding and the side arrays.
-  const size_t padded =
-      tp_size_product(tp_min(source->k, TP_TOO_LARGE) + 32, tp_min(source->n, TP_TOO_LARGE) + 32);
+  const size_t padded = tp_size_product(tp_min(source->layer.k, TP_TOO_LARGE) + 32,
+                                        tp_min(source->layer.n, TP_TOO_LARGE) + 32);
   if (tp_size_product(tp_size_product(padded, source->groups), sizeof(double)) == TP_TOO_LARGE) {
     return TP_FAIL(
         invalid_parameter,
         "%s is too large to address: %zu input_channels by %zu output_channels, %zu times", name,
-        source->k, source->n, source->groups);
+        source->layer.k, source->layer.n, source->groups);
   }
-  if (source->k != 0 && source->n != 0) {
+  if (source->layer.k != 0 && source->layer.n != 0) {
     TP_TRY(tp_check_pointer(source->values.data, name));
   }
   return source->scales.type != TP_NONE ? check_quantization(source) : xnn_status_success;

@@ -12,12 +12,18 @@ static inline unsigned tp_partner_types(enum tp_type type) {
   return tp_type_in(type, TP_FLOAT_TYPES) ? TP_FLOAT_TYPES : TP_TYPE_BIT(type);
 }
 
-// A k x n view of an [n][k] array, or with `is_gio` of a [k][n] one. As in XNNPACK, each 4-bit row
-// of an [n][k] array starts on a byte, but the nibbles of a [k][n] one run on from row to row.
-static inline struct tp_matrix tp_dense_weights(enum tp_type type, const void* data, size_t k,
-                                                size_t n, bool is_gio) {
-  return is_gio ? tp_row_major(type, data, n)
-                : tp_column_major(type, data, type == TP_U4 ? tp_align(k, 2) : k);
+// A k x n view of an [n][k] array, or with `is_k_by_n` of a [k][n] one. As in XNNPACK, each 4-bit
+// row of an [n][k] array starts on a byte, but the nibbles of a [k][n] one run on from row to row.
+static inline struct tp_values tp_dense_values(tp_element type, const void* data, size_t k,
+                                               size_t n, bool is_k_by_n) {
+  return is_k_by_n ? (struct tp_values){type, data, n, 1}
+                   : (struct tp_values){type, data, 1, type == TP_U4 ? tp_align(k, 2) : k};
+}
+
+// The same for plain weights, whose address is not known yet.
+static inline struct tp_matrix tp_dense_weights(enum tp_type type, size_t k, size_t n,
+                                                bool is_k_by_n) {
+  return is_k_by_n ? tp_row_major(type, NULL, n) : tp_column_major(type, NULL, k);
 }
 
 // A blocks x n view of [n][k / block_size] scales. The block size need not be checked yet.

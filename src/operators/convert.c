@@ -6,10 +6,10 @@
 #include "src/gemm/costs.h"
 #include "src/operators/check_overlap.h"
 #include "src/operators/operator.h"
-#include "src/packing/converter.h"
 #include "src/packing/input.h"
-#include "src/packing/quantizer.h"
 #include "src/registry/registry.h"
+#include "src/rows/converter.h"
+#include "src/rows/quantizer.h"
 
 // Rows are measured a group at a time, so that their scalar work overlaps while they stay in L1.
 enum { GROUP_VALUES = 1024, TASKS_PER_THREAD = 4 };

@@ -28,7 +28,7 @@ static enum xnn_status reshape(const struct tp_operator_class* kind, xnn_operato
   job->c.row_stride = shape.output_stride;
 
   product->a.row_stride = shape.input_stride;
-  product->b = tp_dense_weights(product->a.type, NULL, shape.input_channels, shape.output_channels,
+  product->b = tp_dense_weights(product->a.type, shape.input_channels, shape.output_channels,
                                 (op->flags & XNN_FLAG_TRANSPOSE_WEIGHTS) != 0);
   product->start = tp_per_column(product->a.type, NULL);  // The plan must suit a bias.
   tp_describe_plain_weights(product, shape.input_channels, shape.output_channels, op->flags);

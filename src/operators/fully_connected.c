@@ -4,20 +4,27 @@
 #include "src/operators/check_weights.h"
 #include "src/operators/library.h"
 
+static tp_element element_of(enum tp_encoding encoding) {
+  static const tp_element elements[] = {
+      [tp_f32_weights] = TP_F32, [tp_f16_weights] = TP_F16, [tp_bf16_weights] = TP_BF16,
+      [tp_i8_weights] = TP_I8,   [tp_u8_weights] = TP_U8,   [tp_qc4w_weights] = TP_U4,
+      [tp_qb4w_weights] = TP_U4};
+  return elements[encoding];
+}
+
 static struct tp_weights_source source_of(const struct tp_fully_connected_variant* variant,
                                           const struct tp_fully_connected_arguments* arguments) {
   const size_t k = arguments->input_channels, n = arguments->output_channels;
   const uint32_t flags = arguments->flags;
-  const bool has_f32_kernel = variant->output_type == TP_F16 && variant->weight_type == TP_F16 &&
+  const bool has_f32_kernel = variant->output_type == TP_F16 &&
+                              variant->weights == tp_f16_weights &&
                               (flags & XNN_FLAG_FP32_STATIC_WEIGHTS) != 0;
   const bool has_f32_bias = has_f32_kernel || (variant->bias_type == TP_F16 &&
                                                (flags & XNN_FLAG_FP32_STATIC_BIASES) != 0);
   return (struct tp_weights_source){
-      .k = k,
-      .n = n,
-      .values = tp_dense_weights(has_f32_kernel ? TP_F32 : variant->weight_type, arguments->kernel,
-                                 k, n, (flags & XNN_FLAG_TRANSPOSE_WEIGHTS) != 0),
-      .type = variant->weight_type,
+      .layer = {k, n, variant->weights, variant->form, variant->input_type, flags},
+      .values = tp_dense_values(has_f32_kernel ? TP_F32 : element_of(variant->weights),
+                                arguments->kernel, k, n, (flags & XNN_FLAG_TRANSPOSE_WEIGHTS) != 0),
       .zero_point = arguments->kernel_zero_point,
       .groups = 1,
       .bias = tp_per_column(arguments->bias == NULL ? TP_NONE
@@ -25,13 +32,10 @@ static struct tp_weights_source source_of(const struct tp_fully_connected_varian
                                                     : variant->bias_type,
                             arguments->bias),
       .scales = arguments->kernel_scale,
-      .block_k = arguments->block_size,
-      .form = variant->form,
-      .input_type = variant->input_type,
+      .block_size = arguments->block_size,
       .input_zero_point = arguments->input_zero_point,
       .input_scale = arguments->input_scale,
       .output_scale = arguments->output_scale,
-      .flags = flags,
   };
 }
 
@@ -41,7 +45,7 @@ enum xnn_status tp_create_fully_connected(const struct tp_fully_connected_varian
   TP_TRY(tp_check_initialized());
   TP_TRY(tp_check_channels(arguments->input_channels, arguments->input_stride, "input"));
   TP_TRY(tp_check_channels(arguments->output_channels, arguments->output_stride, "output"));
-  if (tp_type_in(arguments->kernel_scale.type, TP_TYPE_BIT(TP_BF16) | TP_TYPE_BIT(TP_F16))) {
+  if (variant->weights == tp_qb4w_weights) {
     TP_TRY(tp_check_block_size(arguments->block_size, arguments->input_channels));
   }
   const struct tp_weights_source source = source_of(variant, arguments);
@@ -56,11 +60,7 @@ enum xnn_status tp_create_fully_connected(const struct tp_fully_connected_varian
   struct tp_product* product = &job->products[0];
   product->a.row_stride = arguments->input_stride;
   job->c.row_stride = arguments->output_stride;
-  if (variant->form == tp_dynamic_input) {
-    product->row_terms = tp_given_row_terms;
-  } else if (variant->form == tp_static_input) {
-    product->row_terms = product->layout.correction != 0 ? tp_summed_rows : tp_no_row_terms;
-    product->input_zero_point = arguments->input_zero_point;
+  if (variant->form == tp_static_input) {
     product->finish.output_zero_point = arguments->output_zero_point;
     product->finish.min -= (float)arguments->output_zero_point;
     product->finish.max -= (float)arguments->output_zero_point;
@@ -88,6 +88,6 @@ enum xnn_status tp_setup_fully_connected(const struct tp_fully_connected_variant
   if (variant->form == tp_dynamic_input && job->m != 0) {
     TP_TRY(tp_check_pointer(row_params, "quantization_params"));
   }
-  job->products[0].given_row_terms = row_params;
+  job->products[0].quantization = row_params;
   return tp_bind_product_operator(tp_as_product(op), input, "input", NULL, output);
 }

@@ -8,7 +8,7 @@ struct tp_fully_connected_variant {
   struct tp_operator_class kind;
   enum tp_input_form form;
   enum tp_type input_type;
-  enum tp_type weight_type;
+  enum tp_encoding weights;
   enum tp_type bias_type;
   enum tp_type output_type;
 };
@@ -51,7 +51,12 @@ struct tp_fully_connected_arguments {
 
 #define TP_FULLY_CONNECTED_VARIANT(name, alias, form, input, weights, bias, output) \
   static const struct tp_fully_connected_variant name = {                           \
-      TP_PRODUCT_CLASS("fully_connected_nc_" #name, alias), form, input, weights, bias, output};
+      TP_PRODUCT_CLASS("fully_connected_nc_" #name, alias),                         \
+      form,                                                                         \
+      input,                                                                        \
+      tp_##weights##_weights,                                                       \
+      bias,                                                                         \
+      output};
 
 // A variant's reshape and setup calls, where those take no workspace.
 #define TP_FULLY_CONNECTED_CALLS(name, input_t, output_t)                                     \

@@ -7,12 +7,12 @@ static const struct tp_fully_connected_variant f32_f16;
 
 // clang-format off
 //                         name      accepted as    form            input    weights  bias    output
-TP_FULLY_CONNECTED_VARIANT(f16,      NULL,          tp_plain_input, TP_F16,  TP_F16,  TP_F16, TP_F16)
-TP_FULLY_CONNECTED_VARIANT(f32,      &f32_f16.kind, tp_plain_input, TP_F32,  TP_F32,  TP_F32, TP_F32)
-TP_FULLY_CONNECTED_VARIANT(f32_f16,  &f32.kind,     tp_plain_input, TP_F32,  TP_F16,  TP_F16, TP_F32)
-TP_FULLY_CONNECTED_VARIANT(bf16_f32, NULL,          tp_plain_input, TP_BF16, TP_BF16, TP_F32, TP_F32)
-TP_FULLY_CONNECTED_VARIANT(f32_qc8w, NULL,          tp_plain_input, TP_F32,  TP_I8,   TP_F32, TP_F32)
-TP_FULLY_CONNECTED_VARIANT(f32_qc4w, NULL,          tp_plain_input, TP_F32,  TP_U4,   TP_F32, TP_F32)
+TP_FULLY_CONNECTED_VARIANT(f16,      NULL,          tp_float_input, TP_F16,  f16,     TP_F16, TP_F16)
+TP_FULLY_CONNECTED_VARIANT(f32,      &f32_f16.kind, tp_float_input, TP_F32,  f32,     TP_F32, TP_F32)
+TP_FULLY_CONNECTED_VARIANT(f32_f16,  &f32.kind,     tp_float_input, TP_F32,  f16,     TP_F16, TP_F32)
+TP_FULLY_CONNECTED_VARIANT(bf16_f32, NULL,          tp_float_input, TP_BF16, bf16,    TP_F32, TP_F32)
+TP_FULLY_CONNECTED_VARIANT(f32_qc8w, NULL,          tp_float_input, TP_F32,  i8,      TP_F32, TP_F32)
+TP_FULLY_CONNECTED_VARIANT(f32_qc4w, NULL,          tp_float_input, TP_F32,  qc4w,    TP_F32, TP_F32)
 
 TP_FULLY_CONNECTED_CALLS(f16, void, void)
 TP_FULLY_CONNECTED_CALLS(f32, float, float)

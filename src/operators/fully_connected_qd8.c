@@ -2,9 +2,8 @@
 #include "src/operators/check_weights.h"
 #include "src/operators/fully_connected.h"
 
-#define QD8_VARIANT(name, weight_type, output_type, output_t)                                   \
-  TP_FULLY_CONNECTED_VARIANT(name, NULL, tp_dynamic_input, TP_I8, weight_type, TP_F32,          \
-                             output_type)                                                       \
+#define QD8_VARIANT(name, weights, output_type, output_t)                                       \
+  TP_FULLY_CONNECTED_VARIANT(name, NULL, tp_dynamic_input, TP_I8, weights, TP_F32, output_type) \
   enum xnn_status xnn_reshape_fully_connected_nc_##name(                                        \
       xnn_operator_t op, size_t batch_size, size_t* workspace_size, pthreadpool_t threadpool) { \
     tp_report_workspace(workspace_size, 0);                                                     \
@@ -18,12 +17,12 @@
     return tp_setup_fully_connected(&(name), op, input, output, quantization_params);           \
   }
 
-QD8_VARIANT(qd8_f32_qc8w, TP_I8, TP_F32, float)
-QD8_VARIANT(qd8_f16_qc8w, TP_I8, TP_F16, void)
-QD8_VARIANT(qd8_f32_qc4w, TP_U4, TP_F32, float)
-QD8_VARIANT(qd8_f16_qc4w, TP_U4, TP_F16, void)
-QD8_VARIANT(qd8_f32_qb4w, TP_U4, TP_F32, float)
-QD8_VARIANT(qd8_f16_qb4w, TP_U4, TP_F16, void)
+QD8_VARIANT(qd8_f32_qc8w, i8, TP_F32, float)
+QD8_VARIANT(qd8_f16_qc8w, i8, TP_F16, void)
+QD8_VARIANT(qd8_f32_qc4w, qc4w, TP_F32, float)
+QD8_VARIANT(qd8_f16_qc4w, qc4w, TP_F16, void)
+QD8_VARIANT(qd8_f32_qb4w, qb4w, TP_F32, float)
+QD8_VARIANT(qd8_f16_qb4w, qb4w, TP_F16, void)
 
 #define BLOCK_ARGUMENTS(scale_type)                                                         \
   TP_FULLY_CONNECTED_ARGUMENTS(.kernel_scale = tp_block_scales(scale_type, kernel_scale,    \

@@ -3,10 +3,10 @@
 
 // clang-format off
 //                         name      accepted as  form             input  weights  bias    output
-TP_FULLY_CONNECTED_VARIANT(qs8,      NULL,        tp_static_input, TP_I8, TP_I8,   TP_I32, TP_I8)
-TP_FULLY_CONNECTED_VARIANT(qs8_qc8w, NULL,        tp_static_input, TP_I8, TP_I8,   TP_I32, TP_I8)
-TP_FULLY_CONNECTED_VARIANT(qs8_qc4w, NULL,        tp_static_input, TP_I8, TP_U4,   TP_I32, TP_I8)
-TP_FULLY_CONNECTED_VARIANT(qu8,      NULL,        tp_static_input, TP_U8, TP_U8,   TP_I32, TP_U8)
+TP_FULLY_CONNECTED_VARIANT(qs8,      NULL,        tp_static_input, TP_I8, i8,      TP_I32, TP_I8)
+TP_FULLY_CONNECTED_VARIANT(qs8_qc8w, NULL,        tp_static_input, TP_I8, i8,      TP_I32, TP_I8)
+TP_FULLY_CONNECTED_VARIANT(qs8_qc4w, NULL,        tp_static_input, TP_I8, qc4w,    TP_I32, TP_I8)
+TP_FULLY_CONNECTED_VARIANT(qu8,      NULL,        tp_static_input, TP_U8, u8,      TP_I32, TP_U8)
 
 TP_FULLY_CONNECTED_CALLS(qs8, int8_t, int8_t)
 TP_FULLY_CONNECTED_CALLS(qs8_qc8w, int8_t, int8_t)

@@ -18,12 +18,12 @@ struct call {
 
 static bool is_quantized(const struct tp_step* step) {
   return step->kind == TP_PRODUCT && step->weights != NULL &&
-         step->weights->form == tp_dynamic_input;
+         step->weights->form == tp_quantized_input;
 }
 
 static bool has_whole_vectors(const struct tp_job* job, const struct tp_matrix* matrix,
                               const struct tp_family* family) {
-  return matrix->type == job->tile_type && matrix->column_stride == 1 &&
+  return matrix->type == job->sum_type && matrix->column_stride == 1 &&
          (job->n & (family->vector_columns - 1U)) == 0;
 }
 
@@ -35,13 +35,12 @@ static void add_product(struct tp_job* job, const struct tp_step* step,
   if (step->weights != NULL) {
     tp_describe_weights(product, step->weights);
     (void)tp_locate_weights(product, step->weights);  // Only a cache can fail.
-    product->row_terms = is_quantized(step) ? tp_quantized_rows : tp_no_row_terms;
   } else {
     tp_describe_plain_weights(product, step->k, job->n, flags);
   }
   if (product->layout.k == 0) {  // Empty operands may be NULL, with any strides.
     product->a = tp_row_major(step->x.type, job, 0);
-    product->b = product->is_packed ? product->b : tp_row_major(step->y.type, job, 0);
+    product->b = tp_row_major(step->y.type, job, 0);
   }
   const struct tp_matrix* start = &before->x;
   if (product->before_count == 1 && before->kind == TP_START &&
@@ -66,8 +65,8 @@ static void fuse_store(struct tp_job* job) {
   struct tp_product* last = &job->products[job->product_count - 1];
   const struct tp_step* step = job->after;
   struct tp_finish finish = last->finish;
-  unsigned types = TP_TYPE_BIT(job->tile_type);
-  if (job->tile_type == TP_F32) {
+  unsigned types = TP_TYPE_BIT(job->sum_type);
+  if (job->sum_type == TP_F32) {
     finish.min = -INFINITY;
     finish.max = INFINITY;
     finish.clamps = take_bound(&step, TP_MAX, &finish.min);
@@ -85,7 +84,8 @@ static enum xnn_status prepare(struct call* call, size_t m, size_t n, const stru
                                size_t count, uint32_t flags, pthreadpool_t pool) {
   struct tp_job* job = &call->job;
   TP_TRY(tp_check_initialized());
-  TP_TRY(tp_check_steps(m, n, steps, count, &job->tile_type));
+  TP_TRY(tp_check_steps(m, n, steps, count, &job->sum_type));
+  job->flags = flags;
   job->m = m;
   job->n = n;
   job->c = steps[count - 1].x;
@@ -120,7 +120,7 @@ static enum xnn_status prepare(struct call* call, size_t m, size_t n, const stru
   }
   job->after_count = (size_t)(steps + count - job->after);
   fuse_store(job);
-  tp_find_plan(job, tp_pool_threads(pool), &call->plan);
+  tp_find_plan(job, tp_job_threads(job, pool), &call->plan);
   return xnn_status_success;
 }
 
@@ -128,15 +128,15 @@ enum xnn_status tp_gemm(size_t m, size_t n, const struct tp_step* steps, size_t 
                         uint32_t flags, pthreadpool_t threadpool) {
   struct call call;
   TP_TRY(prepare(&call, m, n, steps, step_count, flags, threadpool));
-  return tp_run_job(&call.job, &call.plan, threadpool, flags);
+  return tp_run_job(&call.job, &call.plan, threadpool);
 }
 
 enum xnn_status tp_gemm_check(size_t m, size_t n, const struct tp_step* steps, size_t step_count,
                               uint32_t flags) {
   (void)flags;
-  enum tp_type tile_type;
+  enum tp_type sum_type;
   TP_TRY(tp_check_initialized());
-  return tp_check_steps(m, n, steps, step_count, &tile_type);
+  return tp_check_steps(m, n, steps, step_count, &sum_type);
 }
 
 enum xnn_status tp_gemm_plan(size_t m, size_t n, const struct tp_step* steps, size_t step_count,

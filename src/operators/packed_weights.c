@@ -1,5 +1,7 @@
 #include "src/operators/packed_weights.h"
 
+#include <string.h>
+
 #include "src/base/error.h"
 #include "src/base/hash.h"
 #include "src/base/memory.h"
@@ -7,45 +9,52 @@
 #include "src/packing/panels.h"
 
 // Changes whenever packed bytes change meaning, since a caller's cache may outlive the library.
-enum { LAYOUT_VERSION = 1 };
+enum { LAYOUT_VERSION = 2 };
+
+static uint64_t hash_text(uint64_t hash, const char* text) {
+  return tp_hash(hash, text, strlen(text));
+}
 
 // Operators give dense arrays, which end with their last element.
-static uint64_t hash_dense(uint64_t hash, const struct tp_matrix* matrix, size_t rows,
-                           size_t columns) {
-  if (matrix->type == TP_NONE) {
+static uint64_t hash_dense(uint64_t hash, struct tp_values array, size_t rows, size_t columns) {
+  if (array.type == TP_NONE) {
     return hash;
   }
-  const size_t count = (rows - 1) * matrix->row_stride + (columns - 1) * matrix->column_stride + 1;
-  return tp_hash(hash, matrix->data, (count * tp_type_bits(matrix->type) + 7) / 8);
+  const size_t count = (rows - 1) * array.k_stride + (columns - 1) * array.column_stride + 1;
+  hash = tp_hash(hash, (const uint64_t[]){array.type, array.k_stride, array.column_stride},
+                 3 * sizeof(uint64_t));
+  return tp_hash(hash, array.data, (count * tp_type_bits(array.type) + 7) / 8);
+}
+
+// Who packs: the release, the architecture, and by a kernel's name the family and instruction set.
+// Numbers would not do for those, since they mean something else in another build.
+static uint64_t hash_packer(const struct tp_layout* layout) {
+  const struct tp_family* family = layout->family;
+  const uint64_t shape[] = {family->input_type,    family->weight_type, family->unit_bytes,
+                            family->panel_columns, family->k_step,      layout->block_size,
+                            layout->bytes};
+  const uint64_t hash = tp_hash(LAYOUT_VERSION, shape, sizeof(shape));
+  return hash_text(hash_text(hash, TP_VERSION " " TP_ARCHITECTURE), family->kernels[0].name);
 }
 
 // Covers all that the packed bytes depend on, so no cache can serve stale ones.
 static struct xnn_weights_cache_look_up_key cache_key(const struct tp_weights_source* source,
                                                       const struct tp_layout* layout) {
-  const uint64_t settings[] = {
-      layout->family->id,
-      layout->family->isa,
-      layout->bytes,
-      source->k,
-      source->n,
-      source->block_k,
-      source->form,
-      source->input_type,
-      source->values.type,
-      source->values.row_stride,
-      source->bias.type,
-      source->scales.type,
-      source->scales.column_stride,
-      (uint64_t)source->zero_point,
-      (uint64_t)source->input_zero_point,
-  };
-  uint64_t hash = tp_hash(LAYOUT_VERSION, settings, sizeof(settings));
+  const struct tp_layer* layer = &source->layer;
+  const uint64_t settings[] = {layer->k,
+                               layer->n,
+                               layer->encoding,
+                               layer->form,
+                               layer->input_type,
+                               (uint64_t)source->zero_point,
+                               (uint64_t)source->input_zero_point};
+  const size_t scale_rows = source->block_size != 0 ? layer->k / source->block_size : 1;
+  uint64_t hash = tp_hash(hash_packer(layout), settings, sizeof(settings));
   hash =
       tp_hash(hash, (const float[]){source->input_scale, source->output_scale}, 2 * sizeof(float));
-  hash = hash_dense(hash, &source->values, source->k, source->n);
-  hash = hash_dense(hash, &source->bias, 1, source->n);
-  hash = hash_dense(hash, &source->scales, source->block_k != 0 ? source->k / source->block_k : 1,
-                    source->n);
+  hash = hash_dense(hash, source->values, layer->k, layer->n);
+  hash = hash_dense(hash, tp_values_of(&source->bias), 1, layer->n);
+  hash = hash_dense(hash, tp_values_of(&source->scales), scale_rows, layer->n);
   return (struct xnn_weights_cache_look_up_key){(uint32_t)hash, source->values.data,
                                                 source->bias.data, (uint32_t)(hash >> 32)};
 }
@@ -83,10 +92,11 @@ static enum xnn_status store_in_cache(struct tp_weights* weights,
 
 enum xnn_status tp_store_weights(struct tp_weights* weights, const struct tp_weights_source* source,
                                  xnn_weights_cache_t cache) {
-  *weights = (struct tp_weights){.layout = tp_lay_out(source, tp_choose_family(source)),
-                                 .form = source->form,
-                                 .input_type = source->input_type,
-                                 .cache = cache};
+  *weights =
+      (struct tp_weights){.layout = tp_lay_out(source, tp_choose_method(&source->layer, source)),
+                          .form = source->layer.form,
+                          .input_type = source->layer.input_type,
+                          .cache = cache};
   if (cache != NULL) {
     return store_in_cache(weights, source);
   }
@@ -106,9 +116,13 @@ void tp_describe_weights(struct tp_product* product, const struct tp_weights* we
 }
 
 void tp_describe_plain_weights(struct tp_product* product, size_t k, size_t n, uint32_t flags) {
-  const struct tp_family* family = tp_family_for(product->a.type, product->b.type, k, n, flags);
-  product->layout =
-      (struct tp_layout){.family = family, .k = k, .n = n, .block_k = family->block_k};
+  const struct tp_layer layer = tp_plain_layer(k, n, product->a.type, product->b.type, flags);
+  const struct tp_method method = tp_choose_method(&layer, NULL);
+  product->layout = (struct tp_layout){.format = method.format,
+                                       .family = method.family,
+                                       .k = k,
+                                       .n = n,
+                                       .block_size = method.family->block_size};
 }
 
 enum xnn_status tp_locate_weights(struct tp_product* product, const struct tp_weights* weights) {
@@ -124,7 +138,7 @@ enum xnn_status tp_locate_weights(struct tp_product* product, const struct tp_we
                      weights->cache_offset);
     }
   }
-  product->b.data = data;
+  product->packed = data;
   tp_open_finish(&product->finish, &weights->layout, data);
   return xnn_status_success;
 }

@@ -34,13 +34,13 @@ enum xnn_status tp_run_product_operator(const struct xnn_operator* op, pthreadpo
   }
   refresh_copy(&product->saved_weights);
   refresh_copy(&product->saved_bias);
-  const size_t threads = tp_pool_threads(pool);
+  const size_t threads = tp_job_threads(&product->job, pool);
   if (threads == product->planned_threads) {
-    return tp_run_job(&product->job, &product->plan, pool, op->flags);
+    return tp_run_job(&product->job, &product->plan, pool);
   }
   struct tp_plan plan;
   tp_find_plan(&product->job, threads, &plan);
-  return tp_run_job(&product->job, &plan, pool, op->flags);
+  return tp_run_job(&product->job, &plan, pool);
 }
 
 void tp_describe_product_operator(const struct xnn_operator* op, struct tp_plan_info* info) {
@@ -84,7 +84,7 @@ enum xnn_status tp_create_product_operator(const struct tp_operator_class* kind,
   product->finish.clamps = product->finish.min != -INFINITY || product->finish.max != INFINITY;
   op->job.n = product->layout.n;
   op->job.c = tp_row_major(settings->output_type, NULL, 0);
-  op->job.tile_type = TP_F32;  // Partial integer sums take the same room.
+  op->job.flags = settings->flags;
   op->job.product_count = 1;
   op->job.batch.count = op->input_count = op->weights_count = 1;
   *op_out = base;
@@ -92,8 +92,9 @@ enum xnn_status tp_create_product_operator(const struct tp_operator_class* kind,
 }
 
 enum xnn_status tp_plan_product_operator(struct tp_product_operator* op, pthreadpool_t pool) {
-  const struct tp_job* job = &op->job;
+  struct tp_job* job = &op->job;
   const struct tp_product* product = &job->products[0];
+  job->sum_type = (enum tp_type)product->layout.family->sum_type;
   const size_t rows = job->batch.count <= 1 ? job->m : tp_size_product(job->batch.count, job->m);
   op->planned_threads = 0;
   TP_TRY(tp_check_extent(&product->a, rows, product->layout.k, "input"));
@@ -101,7 +102,7 @@ enum xnn_status tp_plan_product_operator(struct tp_product_operator* op, pthread
   if (!product->is_packed) {
     TP_TRY(tp_check_extent(&product->b, product->layout.k, job->n, "kernel"));
   }
-  op->planned_threads = tp_pool_threads(pool);
+  op->planned_threads = tp_job_threads(job, pool);
   op->planned_costs = TP_READ(tp_costs.version);
   tp_find_plan(job, op->planned_threads, &op->plan);
   tp_operator_end_reshape(&op->base, is_empty(job));
@@ -109,7 +110,7 @@ enum xnn_status tp_plan_product_operator(struct tp_product_operator* op, pthread
 }
 
 bool tp_has_current_plan(const struct tp_product_operator* op, pthreadpool_t pool) {
-  return op->planned_threads == tp_pool_threads(pool) &&
+  return op->planned_threads == tp_job_threads(&op->job, pool) &&
          op->planned_costs == TP_READ(tp_costs.version);
 }
 
@@ -141,7 +142,7 @@ enum xnn_status tp_bind_product_operator(struct tp_product_operator* op, const v
   }
   if (!is_empty(job)) {
     TP_TRY(tp_check_pointer(input, input_name));
-    TP_TRY(tp_check_pointer(product->b.data, "kernel"));
+    TP_TRY(product->is_packed ? xnn_status_success : tp_check_pointer(weights, "kernel"));
     TP_TRY(tp_check_pointer(output, "output"));
     const size_t k = product->layout.k;
     const struct tp_footprint written =
@@ -149,9 +150,9 @@ enum xnn_status tp_bind_product_operator(struct tp_product_operator* op, const v
     TP_TRY(tp_check_apart(written, "output",
                           tp_matrix_footprint(&product->a, op->input_count * job->m, k),
                           input_name));
-    if (product->row_terms == tp_given_row_terms) {
-      const size_t bytes = job->m * sizeof(*product->given_row_terms);
-      TP_TRY(tp_check_apart(written, "output", tp_array_footprint(product->given_row_terms, bytes),
+    if (product->quantization != NULL) {
+      const size_t bytes = job->m * sizeof(*product->quantization);
+      TP_TRY(tp_check_apart(written, "output", tp_array_footprint(product->quantization, bytes),
                             "quantization_params"));
     }
     if (!product->is_packed) {

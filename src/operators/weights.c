@@ -29,14 +29,10 @@ enum xnn_status tp_pack_weights(size_t k, size_t n, struct tp_matrix b, enum tp_
   TP_TRY(tp_check_matrix(&b, k, n, TP_PRODUCT_TYPES, "b"));
   const struct tp_matrix input = {.type = input_type};
   TP_TRY(tp_check_matrix(&input, 0, 0, tp_partner_types(b.type), "input_type"));
-  return create(&(struct tp_weights_source){.k = k,
-                                            .n = n,
-                                            .values = b,
-                                            .type = b.type,
-                                            .groups = 1,
-                                            .input_type = input_type,
-                                            .flags = flags},
-                "b", weights_out);
+  const struct tp_weights_source source = {.layer = tp_plain_layer(k, n, input_type, b.type, flags),
+                                           .values = tp_values_of(&b),
+                                           .groups = 1};
+  return create(&source, "b", weights_out);
 }
 
 static enum xnn_status check_format(enum tp_quantization format, size_t k, size_t n,
@@ -58,6 +54,7 @@ enum xnn_status tp_quantize_weights(enum tp_quantization format, size_t k, size_
                                     void* scales) {
   TP_TRY(check_format(format, k, n, block_size, values, scales));
   TP_TRY(tp_check_matrix(&b, k, n, TP_FLOAT_TYPES, "b"));
+  TP_TRY(tp_check_quantizer_buffers(format, k, n, block_size, &b, values, scales));
   return tp_quantize_columns(format, k, n, format == TP_QB4W ? block_size : k, &b, values, scales);
 }
 
@@ -65,19 +62,17 @@ enum xnn_status tp_pack_quantized_weights(enum tp_quantization format, size_t k,
                                           size_t block_size, const void* values, const void* scales,
                                           struct tp_weights** weights_out) {
   TP_TRY(check_format(format, k, n, block_size, values, scales));
-  const enum tp_type type = format == TP_QC8W ? TP_I8 : TP_U4;
+  const enum tp_encoding encoding = format == TP_QC8W   ? tp_i8_weights
+                                    : format == TP_QC4W ? tp_qc4w_weights
+                                                        : tp_qb4w_weights;
   const struct tp_weights_source source = {
-      .k = k,
-      .n = n,
-      .values = tp_dense_weights(type, values, k, n, false),
-      .type = type,
-      .zero_point = type == TP_U4 ? 8 : 0,
+      .layer = {k, n, encoding, tp_quantized_input, TP_F32, 0},
+      .values = tp_dense_values(format == TP_QC8W ? TP_I8 : TP_U4, values, k, n, false),
+      .zero_point = format == TP_QC8W ? 0 : 8,
       .groups = 1,
       .scales = format == TP_QB4W ? tp_block_scales(TP_BF16, scales, k, block_size)
                                   : tp_per_column(TP_F32, scales),
-      .block_k = format == TP_QB4W ? block_size : 0,
-      .form = tp_dynamic_input,
-      .input_type = TP_I8,
+      .block_size = format == TP_QB4W ? block_size : 0,
   };
   return create(&source, "values", weights_out);
 }

@@ -17,7 +17,7 @@ static const struct tp_kernel* row_kernel(const struct tp_family* family, size_t
   return widest;
 }
 
-static void fill_with_ones(char* row, enum tp_type type, size_t k, size_t padded_k) {
+static void fill_with_ones(char* row, tp_element type, size_t k, size_t padded_k) {
   if (type == TP_I16) {
     for (size_t i = 0; i < k; i++) {
       memcpy(row + 2 * i, &(int16_t){1}, 2);
@@ -34,17 +34,22 @@ void tp_column_sums(const struct tp_layout* layout, const struct tp_packed* pack
   const size_t padded_n = tp_align(n, family->vector_columns);
   memset(sums, 0, padded_n * sizeof(int32_t));
   for (size_t i = 0; i < k; i += TP_MAX_QUANTIZED_K) {
-    const size_t piece = tp_min(k - i, TP_MAX_QUANTIZED_K);
-    struct tp_strip strip = {
-        .k = tp_align(piece, family->k_step), .a = work, .c_type = family->sum_type};
-    fill_with_ones(work, family->input_type, piece, strip.k);
-    for (size_t column = 0; column < padded_n; column += strip.columns) {
+    const size_t count = tp_min(k - i, TP_MAX_QUANTIZED_K);
+    const size_t padded_k = tp_align(count, family->k_step);
+    fill_with_ones(work, family->input_type, count, padded_k);
+    for (size_t column = 0; column < padded_n;) {
       const struct tp_kernel* kernel = row_kernel(family, padded_n - column);
-      tp_aim_at_packed(&strip, layout, packed, i, column);
-      strip.columns = kernel->columns;
-      strip.start = strip.c = (char*)sums + column * sizeof(int32_t);
-      strip.prefetch = (uintptr_t)strip.w;
+      char* totals = (char*)sums + column * sizeof(int32_t);
+      struct tp_strip strip = {
+          .k = padded_k,
+          .a = {.data = work},
+          .b = tp_view_packed(layout, packed, i, column),
+          .start = {.data = totals},
+          .c = {.data = totals, .columns = kernel->columns, .type = family->sum_type},
+      };
+      strip.prefetch.address = (uintptr_t)strip.b.values.data;
       kernel->run(&strip, 0, 1);
+      column += kernel->columns;
     }
   }
 }

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "src/packing/packer.h"
 #include "src/registry/registry.h"
+#include "src/rows/packer.h"
 
 // Strided data passes through a patch on the stack, small enough to stay in L1.
 enum { PATCH_ROWS = 32, PATCH_ROW_BYTES = 256 };
@@ -60,7 +60,7 @@ static void arrange(char* to, size_t stride, const struct tp_matrix* from, size_
   }
 }
 
-static void fill(char* to, size_t stride, enum tp_type type, double value, size_t rows,
+static void fill(char* to, size_t stride, tp_element type, double value, size_t rows,
                  size_t columns) {
   union {
     double f64;
@@ -76,8 +76,8 @@ static void fill(char* to, size_t stride, enum tp_type type, double value, size_
   arrange(to, stride, &repeated, rows, columns);
 }
 
-void tp_gather(void* to, size_t stride, enum tp_type type, const struct tp_matrix* from,
-               size_t rows, size_t columns) {
+void tp_gather(void* to, size_t stride, tp_element type, const struct tp_matrix* from, size_t rows,
+               size_t columns) {
   if (from->type == TP_CONSTANT) {
     fill(to, stride, type, from->value, rows, columns);
   } else if (from->column_stride == 1 || columns == 1) {
@@ -102,7 +102,7 @@ void tp_gather(void* to, size_t stride, enum tp_type type, const struct tp_matri
   }
 }
 
-void tp_scatter(const struct tp_matrix* to, const void* from, size_t stride, enum tp_type type,
+void tp_scatter(const struct tp_matrix* to, const void* from, size_t stride, tp_element type,
                 size_t rows, size_t columns) {
   const struct byte_strides step = byte_strides_of(to);
   const size_t size = tp_type_bytes(type);

@@ -2,32 +2,156 @@
 
 #include <string.h>
 
-#include "src/packing/converter.h"
 #include "src/packing/copy.h"
-#include "src/packing/quantizer.h"
 #include "src/registry/registry.h"
+#include "src/rows/quantizer.h"
 
-// The quantizers take contiguous rows, so strided ones reach them a piece at a time.
-enum { PIECE_ROWS = 32, GATHERED_ROWS = 8, GATHERED_K = 2 * TP_I16_BLOCK };
+// ---- Patches ----
+//
+// The quantizers take contiguous rows, a patch of them in each call. Other rows are gathered into
+// a buffer first, which makes their patches smaller.
 
-typedef float piece_buffer[GATHERED_ROWS][GATHERED_K];
+enum { PATCH_ROWS = 32, GATHERED_ROWS = 8, GATHERED_K = 2 * TP_I16_BLOCK };
 
-static size_t piece_rows(const struct tp_matrix* a) {
-  return a->column_stride == 1 ? PIECE_ROWS : GATHERED_ROWS;
+struct patches {
+  const struct tp_matrix* a;
+  size_t rows;
+  size_t k;
+  size_t row;  // Where the current patch starts.
+  size_t first_k;
+  struct tp_rows current;
+  float buffer[GATHERED_ROWS][GATHERED_K];
+};
+
+TP_INLINE void open_patches(struct patches* patches, const struct tp_matrix* a, size_t rows,
+                            size_t k) {
+  patches->a = a;
+  patches->rows = rows;
+  patches->k = k;
+  patches->row = patches->first_k = 0;
+  patches->current = (struct tp_rows){0};
 }
 
-// As much as can be had of `rows` rows, from (row, first) up to k.
-static struct tp_rows next_piece(const struct tp_matrix* a, size_t row, size_t rows, size_t first,
-                                 size_t k, piece_buffer buffer) {
-  const struct tp_matrix part = tp_submatrix(a, row, first);
-  if (a->column_stride == 1) {
-    return (struct tp_rows){part.data, a->row_stride * tp_type_bytes(a->type), rows, k - first,
-                            a->type};
+// Goes along k, and then on to the next rows. Returns false at the end.
+TP_INLINE bool next_patch(struct patches* patches) {
+  const struct tp_matrix* a = patches->a;
+  patches->first_k += patches->current.columns;
+  if (patches->first_k == patches->k) {
+    patches->first_k = 0;
+    patches->row += patches->current.rows;
   }
-  const size_t count = tp_min(k - first, GATHERED_K);
-  tp_gather(buffer, sizeof(buffer[0]), TP_F32, &part, rows, count);
-  return (struct tp_rows){(const char*)buffer, sizeof(buffer[0]), rows, count, TP_F32};
+  const size_t rows = patches->rows - patches->row, k = patches->k - patches->first_k;
+  if (rows == 0 || k == 0) {
+    return false;
+  }
+  const struct tp_matrix part = tp_submatrix(a, patches->row, patches->first_k);
+  if (a->column_stride == 1) {
+    patches->current = (struct tp_rows){part.data, a->row_stride * tp_type_bytes(a->type),
+                                        tp_min(rows, PATCH_ROWS), k, a->type};
+  } else {
+    patches->current = (struct tp_rows){(const char*)patches->buffer, sizeof(patches->buffer[0]),
+                                        tp_min(rows, GATHERED_ROWS), tp_min(k, GATHERED_K), TP_F32};
+    tp_gather(patches->buffer, patches->current.stride, TP_F32, &part, patches->current.rows,
+              patches->current.columns);
+  }
+  return true;
 }
+
+// ---- The stagers ----
+
+static void write_converted(char* to, const struct tp_input_view* view,
+                            const struct tp_family* family, const struct tp_matrix* a, size_t rows,
+                            size_t k) {
+  tp_gather(to, view->stride, family->input_type, a, rows, k);
+}
+
+const struct tp_input_stager tp_converting_stager = {.write = write_converted};
+
+// The kernels multiply by weights that still hold their zero point z. That adds z times the sum of
+// the row's true values to each result, which this offset takes off again.
+static void measure_sums(struct tp_input_view* view, void* terms, const struct tp_layout* layout,
+                         const struct tp_matrix* a, size_t rows) {
+  if (layout->weight_zero_point == 0) {
+    return;
+  }
+  int32_t* offsets = terms;
+  for (size_t row = 0; row < rows; row++) {
+    const int32_t sum = tp_kernels.converter->sum(tp_submatrix(a, row, 0).data, a->type, layout->k);
+    offsets[row] =
+        ((int32_t)layout->k * layout->input_zero_point - sum) * layout->weight_zero_point;
+  }
+  view->offsets = offsets;
+}
+
+const struct tp_input_stager tp_summing_stager = {
+    .measure = measure_sums, .term_bytes = sizeof(int32_t), .write = write_converted};
+
+void tp_choose_row_params(struct xnn_quantization_params* params, const struct tp_matrix* a,
+                          size_t rows, size_t k) {
+  struct tp_range ranges[PATCH_ROWS];
+  struct patches patches;
+  for (open_patches(&patches, a, rows, k); next_patch(&patches);) {
+    const struct tp_rows* patch = &patches.current;
+    for (size_t i = 0; patches.first_k == 0 && i < patch->rows; i++) {
+      ranges[i] = (struct tp_range){0, 0, true};
+    }
+    tp_kernels.quantizer->widen_ranges(ranges, patch);
+    for (size_t i = 0; patches.first_k + patch->columns == k && i < patch->rows; i++) {
+      params[patches.row + i] = tp_qd8_params(ranges[i]);
+    }
+  }
+}
+
+static void measure_ranges(struct tp_input_view* view, void* terms, const struct tp_layout* layout,
+                           const struct tp_matrix* a, size_t rows) {
+  tp_choose_row_params(terms, a, rows, layout->k);
+  view->quantization = terms;
+}
+
+static void write_qd8(char* to, const struct tp_input_view* view, const struct tp_family* family,
+                      const struct tp_matrix* a, size_t rows, size_t k) {
+  const size_t stride = view->stride;
+  struct patches patches;
+  for (open_patches(&patches, a, rows, k); next_patch(&patches);) {
+    const struct tp_rows* patch = &patches.current;
+    const struct xnn_quantization_params* params = view->quantization + patches.row;
+    char* values = to + patches.row * stride + patches.first_k * tp_type_bytes(family->input_type);
+    if (family->input_type == TP_I16) {
+      // The bytes go in the upper half of each row's place, where widening never overtakes them.
+      const struct tp_rows bytes = {values + patch->columns, stride, patch->rows, patch->columns,
+                                    TP_I8};
+      tp_kernels.quantizer->to_qd8(values + patch->columns, stride, TP_I8, patch, params);
+      tp_kernels.converter->convert(values, stride, TP_I16, &bytes);
+    } else {
+      tp_kernels.quantizer->to_qd8(values, stride, family->input_type, patch, params);
+    }
+  }
+}
+
+const struct tp_input_stager tp_qd8_stager = {.measure = measure_ranges,
+                                              .term_bytes = sizeof(struct xnn_quantization_params),
+                                              .write = write_qd8,
+                                              .quantizes = true};
+
+static void write_i16(char* to, const struct tp_input_view* view, const struct tp_family* family,
+                      const struct tp_matrix* a, size_t rows, size_t k) {
+  (void)family;
+  struct patches patches;
+  for (open_patches(&patches, a, rows, k); next_patch(&patches);) {
+    const struct tp_rows* patch = &patches.current;
+    for (size_t i = 0; i < patch->rows; i++) {
+      char* row = to + (patches.row + i) * view->stride;
+      float* scales = (float*)(void*)(row + view->scales_offset);
+      tp_kernels.quantizer->to_i16_blocks(
+          (int16_t*)(void*)row + patches.first_k, scales + patches.first_k / TP_I16_BLOCK,
+          patch->data + i * patch->stride, patch->type, patch->columns);
+    }
+  }
+}
+
+const struct tp_input_stager tp_i16_stager = {.write = write_i16, .quantizes = true};
+
+// ---- What all of them share ----
 
 static size_t value_bytes(const struct tp_family* family, size_t k) {
   return tp_align(k, family->k_step) * tp_type_bytes(family->input_type);
@@ -36,72 +160,24 @@ static size_t value_bytes(const struct tp_family* family, size_t k) {
 size_t tp_staged_stride(const struct tp_family* family, size_t k) {
   size_t bytes = value_bytes(family, k);
   if (family->scaling == tp_weight_and_input_scales) {
-    bytes += tp_divide_up(k, TP_I16_BLOCK) * sizeof(float);
+    bytes += tp_divide_up(k, family->block_size) * sizeof(float);
   }
   // An odd number of cache lines spreads the rows over all cache sets.
   return bytes <= (size_t)4 * TP_CACHE_LINE ? bytes
                                             : tp_align(bytes, TP_CACHE_LINE) | TP_CACHE_LINE;
 }
 
-void tp_choose_row_params(struct xnn_quantization_params* params, const struct tp_matrix* a,
-                          size_t rows, size_t k) {
-  piece_buffer buffer;
-  struct tp_range ranges[PIECE_ROWS];
-  for (size_t row = 0; row < rows; row += piece_rows(a)) {
-    const size_t count = tp_min(rows - row, piece_rows(a));
-    for (size_t i = 0; i < count; i++) {
-      ranges[i] = (struct tp_range){0, 0, true};
-    }
-    for (size_t first = 0; first < k;) {
-      const struct tp_rows piece = next_piece(a, row, count, first, k, buffer);
-      tp_kernels.quantizer->widen_ranges(ranges, &piece);
-      first += piece.columns;
-    }
-    for (size_t i = 0; i < count; i++) {
-      params[row + i] = tp_qd8_params(ranges[i]);
-    }
-  }
-}
-
-// The piece goes `first` values into staged rows of `k`.
-static void quantize_piece(char* to, size_t stride, const struct tp_family* family,
-                           const struct tp_rows* piece, size_t first, size_t k,
-                           const struct xnn_quantization_params* params) {
-  char* values = to + first * tp_type_bytes(family->input_type);
-  if (family->scaling == tp_weight_and_input_scales) {
-    for (size_t row = 0; row < piece->rows; row++) {
-      float* scales = (float*)(void*)(to + row * stride + value_bytes(family, k));
-      tp_kernels.quantizer->to_i16_blocks(
-          (int16_t*)(void*)(values + row * stride), scales + first / TP_I16_BLOCK,
-          piece->data + row * piece->stride, piece->type, piece->columns);
-    }
-  } else if (family->input_type == TP_I16) {
-    // The bytes go in the upper half of each row, and widening never overtakes them.
-    const struct tp_rows bytes = {values + piece->columns, stride, piece->rows, piece->columns,
-                                  TP_I8};
-    tp_kernels.quantizer->to_qd8(values + piece->columns, stride, TP_I8, piece, params);
-    tp_kernels.converter->convert(values, stride, TP_I16, &bytes);
+// This comes before the values are written, which lets it clear more than it must: one store of a
+// fixed size is cheaper than a call.
+static void clear_padding(char* row, size_t used, size_t padded) {
+  if (padded >= 16 && padded - used <= 16) {
+    memset(row + padded - 16, 0, 16);
   } else {
-    tp_kernels.quantizer->to_qd8(values, stride, family->input_type, piece, params);
+    memset(row + used, 0, padded - used);
   }
 }
 
-static void quantize_rows(char* to, size_t stride, const struct tp_family* family,
-                          const struct tp_matrix* a, size_t rows, size_t k,
-                          const struct xnn_quantization_params* params) {
-  piece_buffer buffer;
-  for (size_t row = 0; row < rows; row += piece_rows(a)) {
-    for (size_t first = 0; first < k;) {
-      const struct tp_rows piece =
-          next_piece(a, row, tp_min(rows - row, piece_rows(a)), first, k, buffer);
-      quantize_piece(to + row * stride, stride, family, &piece, first, k,
-                     params != NULL ? params + row : NULL);
-      first += piece.columns;
-    }
-  }
-}
-
-// As struct tp_family describes it.
+// As struct tp_family's pairs_rows describes it.
 static void pair_rows(char* first, char* second, size_t bytes) {
   for (size_t i = 0; i < bytes; i += 16) {
     char high[8];
@@ -111,32 +187,20 @@ static void pair_rows(char* first, char* second, size_t bytes) {
   }
 }
 
-void tp_stage_input(struct tp_strip* strip, char* to, const struct tp_family* family,
-                    const struct tp_matrix* a, size_t rows, size_t k,
-                    const struct xnn_quantization_params* params) {
+void tp_stage_input(struct tp_input_view* view, char* to, const struct tp_family* family,
+                    const struct tp_input_stager* stager, const struct tp_matrix* a, size_t rows,
+                    size_t k) {
   const size_t stride = tp_staged_stride(family, k);
-  const size_t padded = value_bytes(family, k);
-  const size_t used = k * tp_type_bytes(family->input_type);
+  const size_t used = k * tp_type_bytes(family->input_type), padded = value_bytes(family, k);
+  view->data = to;
+  view->stride = stride;
+  view->scales_offset = padded;
+  view->lacks_offset = false;
   for (size_t row = 0; padded != used && row < rows; row++) {
-    // Padding is shorter than a step, and one small store is cheaper than a call. The values then
-    // overwrite the rest.
-    if (padded >= 16 && padded - used <= 16) {
-      memset(to + row * stride + padded - 16, 0, 16);
-    } else {
-      memset(to + row * stride + used, 0, padded - used);
-    }
+    clear_padding(to + row * stride, used, padded);
   }
-  if (tp_type_in(a->type, TP_FLOAT_TYPES) && !tp_type_in(family->input_type, TP_FLOAT_TYPES)) {
-    quantize_rows(to, stride, family, a, rows, k, params);
-  } else {
-    tp_gather(to, stride, family->input_type, a, rows, k);
-  }
+  stager->write(to, view, family, a, rows, k);
   for (size_t row = 1; family->pairs_rows && row < rows; row += 2) {
     pair_rows(to + (row - 1) * stride, to + row * stride, padded);
   }
-  strip->k = tp_align(k, family->k_step);
-  strip->a = to;
-  strip->a_stride = stride;
-  strip->a_is_signed = false;
-  strip->a_scales_offset = padded;
 }

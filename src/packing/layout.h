@@ -1,16 +1,18 @@
-// Where everything lies in one group of packed weights: the panels, then the arrays
-// beside them. A group holds no pointers, so a weights cache may move it.
+// Where everything lies in one group of packed weights: the panels, then the arrays beside them.
+// A group holds no pointers, so a weights cache may move it.
 #pragma once
 
 #include "src/packing/panels.h"
 
 struct tp_layout {
+  const struct tp_format* format;
   const struct tp_family* family;
   size_t k;
   size_t n;
-  size_t block_k;  // 0 without blocks.
-  enum tp_type block_scales_type;
-  float zero_point;  // tp_family_f32_u4w
+  size_t block_size;  // 0 without blocks.
+  tp_element block_scales_type;
+  int32_t weight_zero_point;  // What is left of it in the packed values.
+  int32_t input_zero_point;   // Of static input.
 
   // Byte offsets, or 0 for an array that is absent. The last four are struct tp_finish's.
   size_t block_scales;
@@ -23,10 +25,10 @@ struct tp_layout {
   size_t bytes;
 };
 
-// Packed weights, ready for kernels.
+// The panels of one group.
 struct tp_packed {
   struct tp_panels weights;
-  struct tp_panels block_scales;
+  struct tp_panels block_scales;  // Its data is NULL if there are none.
 };
 
 static inline const void* tp_array_at(const char* group, size_t offset) {
@@ -41,33 +43,25 @@ static inline struct tp_packed tp_open_packed(const struct tp_layout* layout, co
   if (layout->block_scales != 0) {
     packed.block_scales.type = layout->block_scales_type;
     packed.block_scales.unit_bytes = sizeof(uint16_t);
-    packed.block_scales.column_bytes = tp_divide_up(layout->k, layout->block_k) * sizeof(uint16_t);
+    packed.block_scales.column_bytes =
+        tp_divide_up(layout->k, layout->block_size) * sizeof(uint16_t);
   }
   return packed;
 }
 
-// Points a strip at the weights from (k, column) on. k is a multiple of the block.
-TP_INLINE void tp_aim_at_panels(struct tp_strip* strip, const struct tp_panels* panels, size_t k,
-                                size_t column) {
-  const struct tp_panel panel = tp_panel_at(panels, k, column);
-  strip->w = panel.data;
-  strip->w_stride = panel.stride;
-  strip->w_panel_stride = panels->panel_columns * panels->column_bytes;
-}
-
-TP_INLINE void tp_aim_at_packed(struct tp_strip* strip, const struct tp_layout* layout,
-                                const struct tp_packed* packed, size_t k, size_t column) {
-  tp_aim_at_panels(strip, &packed->weights, k, column);
-  strip->w_zero_point = layout->zero_point;
-  strip->block_k = layout->block_k;
+// The weights from (k, column) on. `k` is a whole number of packed rows and of blocks.
+TP_INLINE struct tp_weights_view tp_view_packed(const struct tp_layout* layout,
+                                                const struct tp_packed* packed, size_t k,
+                                                size_t column) {
+  struct tp_weights_view view = {tp_view_panels(&packed->weights, k, column),
+                                 {NULL, 0, 0},
+                                 layout->block_size,
+                                 layout->block_scales_type,
+                                 (float)layout->weight_zero_point};
   if (packed->block_scales.data != NULL) {
-    const struct tp_panels* scales = &packed->block_scales;
-    const struct tp_panel panel = tp_panel_at(scales, k / layout->block_k, column);
-    strip->w_scales = panel.data;
-    strip->w_scales_stride = panel.stride;
-    strip->w_scales_panel_stride = scales->panel_columns * scales->column_bytes;
-    strip->w_scales_type = scales->type;
+    view.scales = tp_view_panels(&packed->block_scales, k / layout->block_size, column);
   }
+  return view;
 }
 
 // Fills in the arrays of `finish`.

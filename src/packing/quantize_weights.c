@@ -6,9 +6,9 @@
 #include "src/base/float_mode.h"
 #include "src/base/scratch.h"
 #include "src/packing/copy.h"
-#include "src/packing/quantizer.h"
 #include "src/packing/weights.h"
 #include "src/registry/registry.h"
+#include "src/rows/quantizer.h"
 
 // Columns are brought into scratch a few at a time, as f32 rows, with one row of int8 after them.
 enum { MAX_COLUMNS = 16 };
@@ -18,7 +18,7 @@ static size_t floats_per_row(size_t k) { return tp_align(k, 16) | 16; }
 struct job {
   enum tp_quantization format;
   size_t k;
-  size_t block_k;
+  size_t block_size;
   uint8_t* values;
   void* scales;
   int8_t* levels;
@@ -47,18 +47,19 @@ static enum xnn_status check_column(const struct job* job, size_t column, const 
 static float scale_for(enum tp_quantization format, struct tp_range range) {
   const float above = range.highest / (format == TP_QC8W ? 127.0F : 7.0F);
   const float below = range.lowest / (format == TP_QC8W ? -127.0F : -8.0F);
-  const float scale = fabsf(above > below ? above : below);
+  const float least = range.highest > 0 || range.lowest < 0 ? FLT_MIN : 0;  // Or it is flushed.
+  const float scale = fmaxf(fabsf(above > below ? above : below), least);
   return format == TP_QB4W ? tp_round_up_to_bf16(scale) : scale;
 }
 
 static enum xnn_status quantize_column(const struct job* job, size_t column, const float* weights) {
   int8_t* levels = job->format == TP_QC8W ? (int8_t*)job->values + column * job->k : job->levels;
-  for (size_t i = 0, index = column * (job->k / job->block_k); i < job->k;
-       i += job->block_k, index++) {
-    const float scale = scale_for(job->format, range_of(weights + i, job->block_k));
+  for (size_t i = 0, index = column * (job->k / job->block_size); i < job->k;
+       i += job->block_size, index++) {
+    const float scale = scale_for(job->format, range_of(weights + i, job->block_size));
     tp_kernels.quantizer->to_qd8(
         levels + i, 0, TP_I8,
-        &(struct tp_rows){(const char*)(weights + i), 0, 1, job->block_k, TP_F32},
+        &(struct tp_rows){(const char*)(weights + i), 0, 1, job->block_size, TP_F32},
         &(struct xnn_quantization_params){0, scale > 0 ? scale : INFINITY});
     const size_t size = job->format == TP_QB4W ? sizeof(uint16_t) : sizeof(float);
     memcpy((char*)job->scales + index * size, (const char*)&scale + sizeof(scale) - size, size);
@@ -91,8 +92,9 @@ static enum xnn_status for_each_column(column_fn visit, const struct job* job,
   return xnn_status_success;
 }
 
-enum xnn_status tp_quantize_columns(enum tp_quantization format, size_t k, size_t n, size_t block_k,
-                                    const struct tp_matrix* b, void* values, void* scales) {
+enum xnn_status tp_quantize_columns(enum tp_quantization format, size_t k, size_t n,
+                                    size_t block_size, const struct tp_matrix* b, void* values,
+                                    void* scales) {
   if (k > TP_MAX_QUANTIZED_K) {
     return TP_FAIL(unsupported_parameter,
                    "k %zu is over the limit of %d, past which 32-bit sums could wrap", k,
@@ -103,7 +105,7 @@ enum xnn_status tp_quantize_columns(enum tp_quantization format, size_t k, size_
   TP_TRY(tp_scratch_acquire(&scratch, row_bytes + floats_per_row(k)));
   float* rows = (float*)scratch.data;
   const tp_float_mode caller = tp_enter_kernel_float_mode();
-  const struct job job = {format, k, block_k, values, scales, (int8_t*)scratch.data + row_bytes};
+  const struct job job = {format, k, block_size, values, scales, (int8_t*)scratch.data + row_bytes};
   enum xnn_status status = for_each_column(check_column, &job, b, n, rows);
   if (status == xnn_status_success) {
     status = for_each_column(quantize_column, &job, b, n, rows);

@@ -3,7 +3,8 @@
 
 #include "src/base/matrix.h"
 
-// Each `block_k` values of a column share a scale. Refuses a value that is not finite, before
+// Each `block_size` values of a column share a scale. Refuses a value that is not finite, before
 // writing.
-enum xnn_status tp_quantize_columns(enum tp_quantization format, size_t k, size_t n, size_t block_k,
-                                    const struct tp_matrix* b, void* values, void* scales);
+enum xnn_status tp_quantize_columns(enum tp_quantization format, size_t k, size_t n,
+                                    size_t block_size, const struct tp_matrix* b, void* values,
+                                    void* scales);

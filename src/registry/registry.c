@@ -42,7 +42,7 @@ const struct tp_kernel_set* const tp_built_kernels[TP_ISA_COUNT] = {
 #endif
 };
 
-struct tp_kernel_set tp_kernels;
+struct tp_kernel_set tp_kernels, tp_consistent_kernels;
 
 #define TAKE(member) best.member = set->member != NULL ? set->member : best.member
 
@@ -66,4 +66,9 @@ struct tp_kernel_set tp_best_kernels(enum tp_isa max_isa) {
   return best;
 }
 
-void tp_select_kernels(void) { tp_kernels = tp_best_kernels(tp_cpu.max_isa); }
+void tp_select_kernels(void) {
+  tp_consistent_kernels = tp_kernels = tp_best_kernels(tp_cpu.max_isa);
+#ifdef __x86_64__
+  tp_consistent_kernels = tp_best_kernels(tp_min(tp_cpu.max_isa, tp_isa_avx2));
+#endif
+}

@@ -20,6 +20,14 @@ extern const struct tp_kernel_set* const tp_built_kernels[TP_ISA_COUNT];
 // The best of each, for this processor and TILEPACK_MAX_ISA.
 extern struct tp_kernel_set tp_kernels;
 
+// The same, less the sets that round otherwise than the rest of those with FMA: AVX-512's
+// exponential is another approximation, and VNNI's offset input changes sums that are kept in f32.
+extern struct tp_kernel_set tp_consistent_kernels;
+
+static inline const struct tp_kernel_set* tp_kernels_for(uint32_t flags) {
+  return (flags & XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC) != 0 ? &tp_consistent_kernels : &tp_kernels;
+}
+
 // The best of each among the supported sets up to `max_isa`.
 struct tp_kernel_set tp_best_kernels(enum tp_isa max_isa);
 

@@ -48,7 +48,9 @@ TP_INLINE vu32 v_dot_nibbles(const char* p, bool high) {
 
 #ifdef X86_VECTORS
 TP_INLINE vu32 v_dot_i16(vu32 sums, vu32 w, vu32 a) {
-  return v_pinned(sums + X86_VECTORS(madd_epi16, w, a));
+  vu32 products;
+  __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sums), "=&v"(products) : "v"(a), "v"(w));
+  return sums;
 }
 #endif
 

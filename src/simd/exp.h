@@ -15,12 +15,6 @@
 
 #include "src/simd/simd.h"
 
-#if defined(__FMA__) || defined(TP_SIMD_NEON)
-#define SIMD_HAS_FMA 1
-#else
-#define SIMD_HAS_FMA 0
-#endif
-
 #define EXP_LOG2_E 0x1.715476p0F
 #define EXP_LN_2 0x1.62E43p-1F
 

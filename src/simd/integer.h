@@ -41,7 +41,7 @@ TP_INLINE vu32 v_clamp_i32(vu32 v, int32_t lowest, int32_t highest) {
 #define LANE_OF_PACKED_I8(lane, x) ((lane) % (LANES / 4) * 4 + (lane) / (LANES / 4))
 
 // Stores vectors of i32 as one vector of TP_I8 (four) or TP_I16 (two), saturating.
-TP_INLINE void v_store_packed(enum tp_type type, char* p, const vu32* v) {
+TP_INLINE void v_store_packed(tp_element type, char* p, const vu32* v) {
 #ifdef X86_VECTORS
   const vu32 words = X86_VECTORS(packs_epi32, v[0], v[1]);
   if (type == TP_I16) {

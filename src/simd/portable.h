@@ -27,10 +27,12 @@ TP_INLINE vu32 v_load_bytes(const void* p, size_t n) {
 }
 
 TP_INLINE void v_store_bytes(void* p, vu32 v, size_t n) {
-  if (__builtin_constant_p(n)) {
+  // gcc makes memcpy a store of a 128-bit integer, and may then keep `v` in memory all along.
+  typedef vu32 unaligned __attribute__((aligned(1), may_alias));
+  if (n == SIMD_BYTES) {
+    *(unaligned*)p = v;
+  } else if (__builtin_constant_p(n)) {
     memcpy(p, &v, n);
-  } else if (n == SIMD_BYTES) {
-    memcpy(p, &v, SIMD_BYTES);
   } else {
     store_partial(p, v, n);
   }

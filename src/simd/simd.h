@@ -34,6 +34,12 @@
 #define SIMD_LANES 4
 #endif
 
+#if defined(__FMA__) || defined(TP_SIMD_NEON)
+#define SIMD_HAS_FMA 1
+#else
+#define SIMD_HAS_FMA 0
+#endif
+
 #define SIMD_BYTES (4 * SIMD_LANES)
 enum { LANES = SIMD_LANES };
 
@@ -102,6 +108,42 @@ TP_INLINE vu32 v_pinned(vu32 v) {
   return v;
 }
 
+// sums + a * b in f32, f64 or wrapping i32, for a kernel's loop. Given a choice of registers for
+// the result, gcc copies the sums to and fro, so on x86 this spells out an instruction that adds in
+// place.
+#if defined(__x86_64__) && defined(__AVX__)
+#define ADD_IN_PLACE(instruction, sums, v) \
+  __asm__("v" instruction " %1, %0, %0" : "+v"(sums) : "v"(v))
+#elif defined(__x86_64__)
+#define ADD_IN_PLACE(instruction, sums, v) __asm__(instruction " %1, %0" : "+v"(sums) : "v"(v))
+#else
+#define ADD_IN_PLACE(instruction, sums, v) ((sums) = (vu32)((__typeof__(v))(sums) + (v)))
+#endif
+
+TP_INLINE vu32 v_add_product(tp_element type, vu32 sums, vu32 a, vu32 b) {
+  if (type == TP_I32) {
+    ADD_IN_PLACE("paddd", sums, a * b);
+    return sums;
+  }
+#if defined(__x86_64__) && defined(__FMA__)
+  if (type == TP_F32) {
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  } else {
+    __asm__("vfmadd231pd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  }
+#elif SIMD_HAS_FMA
+  sums = type == TP_F32 ? (vu32)v_fma((vf32)a, (vf32)b, (vf32)sums)
+                        : (vu32)v_fma_f64((vf64)a, (vf64)b, (vf64)sums);
+#else
+  if (type == TP_F32) {
+    ADD_IN_PLACE("addps", sums, (vf32)a * (vf32)b);
+  } else {
+    ADD_IN_PLACE("addpd", sums, (vf64)a * (vf64)b);
+  }
+#endif
+  return sums;
+}
+
 // The 32 bits at p, in every lane.
 TP_INLINE vu32 v_load_splat(const void* p) {
   float bits;  // As a float, this is a pure load on x86.
@@ -118,9 +160,9 @@ TP_INLINE vu32 v_narrow_bf16(vf32 v) {
 
 // Loads `count` elements of at most 32 bits, floats as f32 and integers as i32. Other lanes are
 // zero.
-TP_INLINE vu32 v_load_as(enum tp_type type, const void* p, size_t count) {
+TP_INLINE vu32 v_load_as(tp_element type, const void* p, size_t count) {
   const vu32 bytes = v_load_bytes(p, count * tp_type_bytes(type));
-  switch ((int)type) {
+  switch (type) {
     case TP_F16:
       return (vu32)v_widen_f16(bytes);
     case TP_BF16:
@@ -135,7 +177,7 @@ TP_INLINE vu32 v_load_as(enum tp_type type, const void* p, size_t count) {
 }
 
 // The reverse of v_load_as. Floats round to nearest even, and integers are truncated.
-TP_INLINE void v_store_as(enum tp_type type, void* p, vu32 v, size_t count) {
+TP_INLINE void v_store_as(tp_element type, void* p, vu32 v, size_t count) {
   if (type == TP_F16) {
     v = v_narrow_f16((vf32)v);
   } else if (type == TP_BF16) {

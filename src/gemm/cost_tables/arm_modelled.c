@@ -8,19 +8,19 @@
 // Zero stands where a core lacks the instructions.
 // clang-format off
 #define KERNELS(X) \
-  X(f16_gemm_1x32__neon, 32, 21, 16, 8.04) \
-  X(f16_gemm_1x16__neon, 16, 11, 8.04, 4.04) \
-  X(f16_gemm_2x16__neon, 32, 12.8, 8.53, 4.53) \
-  X(f16_gemm_4x16__neon, 64, 24.3, 12.8, 7.04) \
-  X(f16_gemm_1x8__neon, 8, 7.5, 4.04, 2.04) \
-  X(f16_gemm_2x8__neon, 16, 8.01, 4.53, 2.53) \
-  X(f16_gemm_3x8__neon, 24, 13.3, 6.03, 3.04) \
-  X(f16_gemm_4x8__neon, 32, 13.5, 6.78, 3.54) \
-  X(f16_gemm_6x8__neon, 48, 15.3, 8.53, 4.41) \
-  X(f16_gemm_8x8__neon, 64, 12.8, 8.03, 4.03) \
-  X(f16_gemm_1x4__neon, 4, 6.25, 4.03, 2.04) \
-  X(f16_gemm_4x4__neon, 16, 9.01, 4.04, 2.04) \
-  X(f16_gemm_8x4__neon, 32, 11, 5.28, 2.91) \
+  X(f32_f16w_gemm_1x32__neon, 32, 21, 16, 8.04) \
+  X(f32_f16w_gemm_1x16__neon, 16, 11, 8.04, 4.04) \
+  X(f32_f16w_gemm_2x16__neon, 32, 12.8, 8.53, 4.53) \
+  X(f32_f16w_gemm_4x16__neon, 64, 24.3, 12.8, 7.04) \
+  X(f32_f16w_gemm_1x8__neon, 8, 7.5, 4.04, 2.04) \
+  X(f32_f16w_gemm_2x8__neon, 16, 8.01, 4.53, 2.53) \
+  X(f32_f16w_gemm_3x8__neon, 24, 13.3, 6.03, 3.04) \
+  X(f32_f16w_gemm_4x8__neon, 32, 13.5, 6.78, 3.54) \
+  X(f32_f16w_gemm_6x8__neon, 48, 15.3, 8.53, 4.41) \
+  X(f32_f16w_gemm_8x8__neon_unpacking, 64, 12.8, 8.03, 4.03) \
+  X(f32_f16w_gemm_1x4__neon, 4, 6.25, 4.03, 2.04) \
+  X(f32_f16w_gemm_4x4__neon, 16, 9.01, 4.04, 2.04) \
+  X(f32_f16w_gemm_8x4__neon, 32, 11, 5.28, 2.91) \
   X(f32_bf16w_gemm_1x32__neon, 32, 23.5, 8.03, 4.04) \
   X(f32_bf16w_gemm_1x16__neon, 16, 12.8, 4.05, 2.04) \
   X(f32_bf16w_gemm_2x16__neon, 32, 14.8, 6.03, 3.03) \
@@ -30,7 +30,7 @@
   X(f32_bf16w_gemm_3x8__neon, 24, 9.01, 4.03, 2.04) \
   X(f32_bf16w_gemm_4x8__neon, 32, 10.3, 5.03, 2.53) \
   X(f32_bf16w_gemm_6x8__neon, 48, 12.8, 7.03, 3.53) \
-  X(f32_bf16w_gemm_8x8__neon, 64, 12.5, 8.03, 4.03) \
+  X(f32_bf16w_gemm_8x8__neon_unpacking, 64, 12.5, 8.03, 4.03) \
   X(f32_bf16w_gemm_1x4__neon, 4, 6, 4.03, 2.03) \
   X(f32_bf16w_gemm_4x4__neon, 16, 7.25, 4.03, 2.03) \
   X(f32_bf16w_gemm_8x4__neon, 32, 9.76, 4.53, 2.29) \
@@ -58,7 +58,7 @@
   X(f32_qc8w_gemm_3x8__neon, 24, 21.5, 8.04, 3.54) \
   X(f32_qc8w_gemm_4x8__neon, 32, 21.5, 9.03, 4.04) \
   X(f32_qc8w_gemm_6x8__neon, 48, 23, 10.5, 5.35) \
-  X(f32_qc8w_gemm_8x8__neon, 64, 12.8, 8.03, 4.03) \
+  X(f32_qc8w_gemm_8x8__neon_unpacking, 64, 12.8, 8.03, 4.03) \
   X(f32_qc8w_gemm_1x4__neon, 4, 12.3, 4.04, 2.05) \
   X(f32_qc8w_gemm_4x4__neon, 16, 13, 4.04, 2.05) \
   X(f32_qc8w_gemm_8x4__neon, 32, 14.8, 6.53, 3.21) \
@@ -74,7 +74,7 @@
   X(f32_qc4w_gemm_3x8__neon, 24, 24.3, 7.62, 3.86) \
   X(f32_qc4w_gemm_4x8__neon, 32, 24.3, 8.91, 4.38) \
   X(f32_qc4w_gemm_6x8__neon, 48, 26, 10.5, 5.38) \
-  X(f32_qc4w_gemm_8x8__neon, 64, 12.5, 8.03, 4.03) \
+  X(f32_qc4w_gemm_8x8__neon_unpacking, 64, 12.5, 8.03, 4.03) \
   X(f32_qc4w_gemm_1x4__neon, 4, 13.3, 4.05, 2.05) \
   X(f32_qc4w_gemm_4x4__neon, 16, 13.8, 4.55, 2.19) \
   X(f32_qc4w_gemm_8x4__neon, 32, 15.5, 6.35, 3.24) \
@@ -117,7 +117,7 @@
   X(i8_qb4w_gemm_3x8__neondot, 24, 4.31, 1.38, 0.695) \
   X(i8_qb4w_gemm_4x8__neondot, 32, 5.13, 1.76, 0.882) \
   X(i8_qb4w_gemm_6x8__neondot, 48, 6.75, 2.51, 1.26) \
-  X(i8_qb4w_gemm_8x8__neondot, 64, 7.25, 3.01, 1.51) \
+  X(i8_qb4w_gemm_8x8__neondot_unpacking, 64, 7.25, 3.01, 1.51) \
   X(i8_qb4w_gemm_1x4__neondot, 4, 1.75, 0.569, 0.289) \
   X(i8_qb4w_gemm_4x4__neondot, 16, 2.81, 0.881, 0.446) \
   X(i8_qb4w_gemm_8x4__neondot, 32, 4.56, 1.63, 0.821) \
@@ -130,7 +130,7 @@
   X(i8_qc4w_gemm_3x8__neondot, 24, 3.56, 1.01, 0.507) \
   X(i8_qc4w_gemm_4x8__neondot, 32, 4.13, 1.26, 0.632) \
   X(i8_qc4w_gemm_6x8__neondot, 48, 5.25, 1.76, 0.882) \
-  X(i8_qc4w_gemm_8x8__neondot, 64, 5.25, 2.01, 1.01) \
+  X(i8_qc4w_gemm_8x8__neondot_unpacking, 64, 5.25, 2.01, 1.01) \
   X(i8_qc4w_gemm_1x4__neondot, 4, 1.63, 0.506, 0.258) \
   X(i8_qc4w_gemm_4x4__neondot, 16, 2.31, 0.631, 0.321) \
   X(i8_qc4w_gemm_8x4__neondot, 32, 3.56, 1.13, 0.571) \
@@ -166,20 +166,20 @@
   X(f16_gemm_2x4__neonfhm_ld64, 8, 0, 0, 2.03) \
   X(f16_gemm_4x4__neonfhm_ld64, 16, 0, 0, 2.03) \
   X(f16_gemm_8x4__neonfhm_ld64, 32, 0, 0, 2.04) \
-  X(f16_gemm_1x16__neonfp16arith_ld32, 16, 8.01, 4.04, 2.06) \
-  X(f16_gemm_4x16__neonfp16arith_ld32, 64, 10.5, 4.06, 2.06) \
-  X(f16_gemm_6x16__neonfp16arith_ld32, 96, 13, 6.06, 3.06) \
-  X(f16_gemm_1x32__neonfp16arith_ld64, 32, 10, 4.03, 2.03) \
-  X(f16_gemm_2x32__neonfp16arith_ld64, 64, 11, 4.03, 2.03) \
-  X(f16_gemm_1x16__neonfp16arith_ld64, 16, 6, 4.02, 2.03) \
-  X(f16_gemm_2x16__neonfp16arith_ld64, 32, 6.75, 4.03, 2.03) \
-  X(f16_gemm_4x16__neonfp16arith_ld64, 64, 8.26, 4.03, 2.03) \
-  X(f16_gemm_6x16__neonfp16arith_ld64, 96, 10.3, 6.03, 3.03) \
-  X(f16_gemm_8x16__neonfp16arith_ld64, 128, 12.8, 8.03, 4.03) \
-  X(f16_gemm_1x8__neonfp16arith_ld64, 8, 6.25, 4.02, 2.03) \
-  X(f16_gemm_4x8__neonfp16arith_ld64, 32, 7, 4.03, 2.03) \
-  X(f16_gemm_6x8__neonfp16arith_ld64, 48, 7.5, 4.03, 2.03) \
-  X(f16_gemm_8x8__neonfp16arith_ld64, 64, 8.75, 4.03, 2.04) \
+  X(f16_fast_gemm_1x16__neonfp16arith_ld32, 16, 8.01, 4.04, 2.06) \
+  X(f16_fast_gemm_4x16__neonfp16arith_ld32, 64, 10.5, 4.06, 2.06) \
+  X(f16_fast_gemm_6x16__neonfp16arith_ld32, 96, 13, 6.06, 3.06) \
+  X(f16_fast_gemm_1x32__neonfp16arith_ld64, 32, 10, 4.03, 2.03) \
+  X(f16_fast_gemm_2x32__neonfp16arith_ld64, 64, 11, 4.03, 2.03) \
+  X(f16_fast_gemm_1x16__neonfp16arith_ld64, 16, 6, 4.02, 2.03) \
+  X(f16_fast_gemm_2x16__neonfp16arith_ld64, 32, 6.75, 4.03, 2.03) \
+  X(f16_fast_gemm_4x16__neonfp16arith_ld64, 64, 8.26, 4.03, 2.03) \
+  X(f16_fast_gemm_6x16__neonfp16arith_ld64, 96, 10.3, 6.03, 3.03) \
+  X(f16_fast_gemm_8x16__neonfp16arith_ld64, 128, 12.8, 8.03, 4.03) \
+  X(f16_fast_gemm_1x8__neonfp16arith_ld64, 8, 6.25, 4.02, 2.03) \
+  X(f16_fast_gemm_4x8__neonfp16arith_ld64, 32, 7, 4.03, 2.03) \
+  X(f16_fast_gemm_6x8__neonfp16arith_ld64, 48, 7.5, 4.03, 2.03) \
+  X(f16_fast_gemm_8x8__neonfp16arith_ld64, 64, 8.75, 4.03, 2.04) \
   X(i8_qb4w_gemm_1x16__neoni8mm, 16, 0, 0, 0.633) \
   X(i8_qb4w_gemm_2x16__neoni8mm, 32, 0, 0, 0.758) \
   X(i8_qb4w_gemm_3x16__neoni8mm, 48, 0, 0, 1.13) \
@@ -188,7 +188,7 @@
   X(i8_qb4w_gemm_2x8__neoni8mm, 16, 0, 0, 0.383) \
   X(i8_qb4w_gemm_4x8__neoni8mm, 32, 0, 0, 0.633) \
   X(i8_qb4w_gemm_6x8__neoni8mm, 48, 0, 0, 0.882) \
-  X(i8_qb4w_gemm_8x8__neoni8mm, 64, 0, 0, 1.01) \
+  X(i8_qb4w_gemm_8x8__neoni8mm_unpacking, 64, 0, 0, 1.01) \
   X(i8_qb4w_gemm_1x4__neoni8mm, 4, 0, 0, 0.164) \
   X(i8_qb4w_gemm_2x4__neoni8mm, 8, 0, 0, 0.196) \
   X(i8_qb4w_gemm_8x4__neoni8mm, 32, 0, 0, 0.571) \
@@ -200,7 +200,7 @@
   X(i8_qc4w_gemm_2x8__neoni8mm, 16, 0, 0, 0.258) \
   X(i8_qc4w_gemm_4x8__neoni8mm, 32, 0, 0, 0.383) \
   X(i8_qc4w_gemm_6x8__neoni8mm, 48, 0, 0, 0.507) \
-  X(i8_qc4w_gemm_8x8__neoni8mm, 64, 0, 0, 0.508) \
+  X(i8_qc4w_gemm_8x8__neoni8mm_unpacking, 64, 0, 0, 0.508) \
   X(i8_qc4w_gemm_1x4__neoni8mm, 4, 0, 0, 0.133) \
   X(i8_qc4w_gemm_2x4__neoni8mm, 8, 0, 0, 0.133) \
   X(i8_qc4w_gemm_8x4__neoni8mm, 32, 0, 0, 0.321) \

@@ -1,0 +1,157 @@
+#include "src/rows/quantizer.h"
+
+#include "src/simd/integer.h"
+
+// Calls an inline function whose first parameter is a float type, with that type as a constant.
+#define FOR_FLOAT_TYPE(function, type, ...)           \
+  ((type) == TP_F32   ? function(TP_F32, __VA_ARGS__) \
+   : (type) == TP_F16 ? function(TP_F16, __VA_ARGS__) \
+                      : function(TP_BF16, __VA_ARGS__))
+
+TP_INLINE vf32 load(tp_element type, const char* row, size_t index, size_t count) {
+  return (vf32)v_load_as(type, row + index * tp_type_bytes(type), count);
+}
+
+// Read as signed integers, positive floats sort by size; as unsigned ones, negative
+// floats sort by magnitude above those. Either way infinity and NaN come out on top.
+struct extremes {
+  vu32 positive;
+  vu32 negative;
+};
+
+TP_INLINE void include(size_t bits, struct extremes* extremes, vu32 a, vu32 b) {
+  extremes->positive =
+      v_max_integer(bits, true, extremes->positive, v_max_integer(bits, true, a, b));
+  extremes->negative =
+      v_max_integer(bits, false, extremes->negative, v_max_integer(bits, false, a, b));
+}
+
+TP_INLINE vu32 larger(vu32 a, vu32 b) { return v_max_integer(32, false, a, b); }
+
+TP_INLINE void widen_range_as(tp_element type, struct tp_range* range, const char* row,
+                              size_t count) {
+  const size_t bits = tp_type_bits(type), bytes = count * bits / 8;
+  const vu32 signs = v_splat_u32(bits == 16 ? 0x80008000U : 0x80000000U);
+  struct extremes extremes = {{0}, signs};
+  size_t i = 0;
+  for (; i + 2 * (size_t)SIMD_BYTES <= bytes; i += 2 * (size_t)SIMD_BYTES) {
+    include(bits, &extremes, v_load(row + i), v_load(row + i + SIMD_BYTES));
+  }
+  for (; i < bytes; i += SIMD_BYTES) {
+    const vu32 last = v_load_bytes(row + i, tp_min(bytes - i, SIMD_BYTES));
+    include(bits, &extremes, last, last);
+  }
+  // Both magnitudes are reduced at once: the positive one in even lanes, the negative in odd.
+  const vu32 magnitudes = extremes.negative ^ signs;
+  vu32 v = v_max_integer(bits, false, v_zip_low(extremes.positive, magnitudes),
+                         v_zip_high(extremes.positive, magnitudes));
+  v = bits == 16 ? larger(v << 16, v & 0xFFFF0000U) : v;
+  v = LANES > 8 ? larger(v, __builtin_shufflevector(v, v, EACH_LANE(LANE_ACROSS, 8))) : v;
+  v = LANES > 4 ? larger(v, __builtin_shufflevector(v, v, EACH_LANE(LANE_ACROSS, 4))) : v;
+  v = larger(v, __builtin_shufflevector(v, v, EACH_LANE(LANE_ACROSS, 2)));
+  const vf32 found = type == TP_F16 ? v_widen_f16(v_narrow_u16(v >> 16)) : (vf32)v;
+  range->highest = found[0] > range->highest ? found[0] : range->highest;
+  range->lowest = -found[1] < range->lowest ? -found[1] : range->lowest;
+  range->is_finite &= found[0] <= FLT_MAX && found[1] <= FLT_MAX;
+}
+
+TP_INLINE void widen_ranges_as(tp_element type, struct tp_range* ranges, struct tp_rows from) {
+  for (size_t row = 0; row < from.rows; row++) {
+    widen_range_as(type, &ranges[row], from.data + row * from.stride, from.columns);
+  }
+}
+
+static void widen_ranges(struct tp_range* ranges, const struct tp_rows* from) {
+  FOR_FLOAT_TYPE(widen_ranges_as, from->type, ranges, *from);
+}
+
+// Stores round(row * multiplier + offset), saturated to TP_I8 or TP_I16, with the `flip` bits
+// flipped. NaN gives an arbitrary integer.
+TP_INLINE void map_row(tp_element type, char* to, tp_element to_type, const char* row, size_t count,
+                       float multiplier, int32_t offset, uint32_t flip) {
+  const size_t size = tp_type_bytes(to_type);
+  const vf32 multipliers = v_splat(multiplier), offsets = v_splat((float)offset);
+  // This pass finds its row in L1, and has time to fetch one whose range is still to be found.
+  const char* next = row + tp_max(count * tp_type_bytes(type), 8192);
+  size_t i = 0;
+  for (; i + SIMD_BYTES / size <= count; i += SIMD_BYTES / size) {
+    vu32 levels[4];
+    TP_UNROLL
+    for (size_t v = 0; v < 4 / size; v++) {
+      levels[v] = (vu32)v_round(v_fma(load(type, row, i + v * LANES, LANES), multipliers, offsets));
+      if (v * LANES * tp_type_bytes(type) % TP_CACHE_LINE == 0 && to_type != TP_I16) {
+        __builtin_prefetch(next + (i + v * LANES) * tp_type_bytes(type));
+      }
+    }
+    vu32 packed;
+    v_store_packed(to_type, (char*)&packed, levels);
+    v_store(to + i * size, packed ^ flip);
+  }
+  const int32_t highest = to_type == TP_I16 ? INT16_MAX : INT8_MAX;
+  for (; i < count; i += LANES) {
+    const size_t lanes = tp_min(count - i, LANES);
+    const vu32 levels = (vu32)v_round(v_fma(load(type, row, i, lanes), multipliers, offsets));
+    v_store_as(to_type, to + i * size, v_clamp_i32(levels, ~highest, highest) ^ flip, lanes);
+  }
+}
+
+TP_INLINE void to_qd8_as(tp_element type, char* to, size_t to_stride, uint32_t flip,
+                         struct tp_rows from, const struct xnn_quantization_params* params) {
+  for (size_t row = 0; row < from.rows; row++) {
+    map_row(type, to + row * to_stride, TP_I8, from.data + row * from.stride, from.columns,
+            1.0F / params[row].scale, params[row].zero_point, flip);
+  }
+}
+
+static void to_qd8(void* to, size_t to_stride, tp_element to_type, const struct tp_rows* from,
+                   const struct xnn_quantization_params* params) {
+  FOR_FLOAT_TYPE(to_qd8_as, from->type, to, to_stride, to_type == TP_U8 ? 0x80808080U : 0, *from,
+                 params);
+}
+
+// The least scale that brings a block's 2-norm to 46300 and its largest value to
+// 32767. Rounding adds under 6 to the norm, and 46306^2 < 2^31, so by Cauchy-Schwarz
+// the dot product of two such blocks cannot overflow.
+TP_INLINE float block_scale(float largest, float squares) {
+  if (isnan(squares) || isinf(largest)) {
+    return NAN;
+  }
+  // The squares of extreme f32 values leave the range; sqrt(128) * largest also bounds the norm.
+  const bool is_extreme = largest < 0x1p-50F || largest > 0x1p50F;
+  const float by_norm = is_extreme ? largest * (11.32F / 46300) : sqrtf(squares) * (1.0F / 46300);
+  const float by_largest = largest * (1.0F / 32767);
+  const float scale = by_norm > by_largest ? by_norm : by_largest;
+  return tp_round_up_to_bf16(scale > FLT_MIN ? scale : FLT_MIN);
+}
+
+TP_INLINE float measure_block(tp_element type, const char* block, size_t count) {
+  vf32 largest = {0}, squares = {0};
+  for (size_t i = 0; i < count; i += LANES) {
+    const vf32 v =
+        i + LANES <= count ? load(type, block, i, LANES) : load(type, block, i, count - i);
+    largest = v_max(largest, v_abs(v));
+    squares = v_fma(v, v, squares);
+  }
+  return block_scale(v_reduce(V_MAX, largest)[0], v_reduce(V_SUM, squares)[0]);
+}
+
+// Two loops, so that one block's long wait for its scale overlaps the next block's.
+TP_INLINE void to_i16_blocks_as(tp_element type, int16_t* to, float* scales, const char* row,
+                                size_t count) {
+  for (size_t i = 0; i < count; i += TP_I16_BLOCK) {
+    scales[i / TP_I16_BLOCK] =
+        measure_block(type, row + i * tp_type_bytes(type), tp_min(count - i, TP_I16_BLOCK));
+  }
+  for (size_t i = 0; i < count; i += TP_I16_BLOCK) {
+    map_row(type, (char*)(to + i), TP_I16, row + i * tp_type_bytes(type),
+            tp_min(count - i, TP_I16_BLOCK), 1.0F / scales[i / TP_I16_BLOCK], 0, 0);
+  }
+}
+
+static void to_i16_blocks(int16_t* to, float* scales, const void* row, tp_element type,
+                          size_t count) {
+  FOR_FLOAT_TYPE(to_i16_blocks_as, type, to, scales, row, count);
+}
+
+const struct tp_row_quantizer TP_FOR_ISA(tp_quantizer) = {"quantize__" TP_QUOTE(TP_ISA),
+                                                          widen_ranges, to_qd8, to_i16_blocks};
