@@ -3,6 +3,10 @@
 //
 // Call xnn_initialize() first. Any call here may be made from any thread. A call
 // that fails leaves its reason in tp_last_error().
+//
+// A forked child cannot use the queues, buffers and tasks of its parent: calls on them return
+// xnn_status_invalid_state. tp_task_wait() and tp_queue_wait_all() are the only cancellation
+// points.
 #ifndef TILEPACK_QUEUE_H_
 #define TILEPACK_QUEUE_H_
 
@@ -35,7 +39,8 @@ struct tp_device {
   void* opencl_id;        // The cl_device_id, or NULL for the native device.
 };
 
-// Writes up to `capacity` devices, the native one first, and returns how many there are.
+// Writes up to `capacity` devices, the native one first, and returns how many there are. OpenCL
+// devices that cannot run the kernels, such as those older than version 1.2, are left out.
 size_t tp_list_devices(struct tp_device* devices, size_t capacity);
 
 // ---- Queues ----
@@ -50,7 +55,7 @@ struct tp_queue_options {
   size_t max_in_flight;  // Unfinished tasks at which submission waits. Default: 1024.
 };
 
-// `options` may be NULL.
+// `options` may be NULL. Returns xnn_status_out_of_memory if the workers cannot start.
 enum xnn_status tp_queue_create(const struct tp_queue_options* options, tp_queue_t* queue_out);
 
 // Waits for the queue's tasks. Its buffers and tasks may be released afterwards. Accepts NULL.

@@ -1,93 +1,95 @@
-// Buffers, sub-buffers, and finding the one that a matrix names.
+#include "src/queue/buffer.h"
+
 #include <stdlib.h>
 
-#include "src/queue/internal.h"
+#include "src/queue/error.h"
+#include "src/queue/order.h"
+#include "src/queue/os.h"
+#include "src/queue/traits.h"
 
-struct tp_buffer {
-  struct tp_q_node address;  // In tp_queue.buffers.
-  struct tp_q_storage* storage;
-  size_t offset;
-  size_t count;
-  size_t references;
-};
+// ---- Storages ----
 
-static void free_storage(struct tp_q_storage* storage) {
-  if (storage->device_state != NULL) {
-    storage->queue->backend->forget(storage);
-  }
+static void free_memory(struct tp_q_storage* storage) {
   if (storage->residency == TP_Q_DEVICE_ONLY) {
     free(storage->data);
   }
   free(storage);
 }
 
-static struct tp_q_storage* new_storage(struct tp_queue* queue, enum tp_type type, const void* data,
-                                        size_t count, uint32_t flags) {
+static void free_storage(const struct tp_queue* queue, struct tp_q_storage* storage) {
+  const int cancellation = tp_q_defer_cancellation();
+  queue->device.backend->detach(storage);
+  tp_q_restore_cancellation(cancellation);
+  free_memory(storage);
+}
+
+static struct tp_q_storage* new_storage(const struct tp_queue* queue, enum tp_type type,
+                                        const void* data, size_t count, uint32_t flags) {
   struct tp_q_storage* storage = malloc(sizeof(*storage));
   if (storage == NULL) {
     return NULL;
   }
-  *storage = (struct tp_q_storage){.queue = queue, .type = type, .count = count};
+  *storage = (struct tp_q_storage){.type = type, .count = count};
   if (data != NULL) {
     storage->residency = flags & TP_BUFFER_RESIDENT ? TP_Q_RESIDENT : TP_Q_STREAMED;
     storage->data = (char*)data;
   } else {
-    // OpenCL never touches these pages, but their addresses let the core check for aliasing.
+    // OpenCL never touches these pages, but tp_gemm_check() needs addresses to find overlaps.
     storage->residency = TP_Q_DEVICE_ONLY;
     storage->data = calloc(count, tp_q_type_size(type));
   }
   storage->addresses.region = tp_q_range((uintptr_t)storage->data, count * tp_q_type_size(type));
-  if (storage->data == NULL || !queue->backend->adopt(storage)) {
-    free_storage(storage);
+  if (storage->data == NULL || !queue->device.backend->attach(storage)) {
+    free_memory(storage);
     return NULL;
   }
   return storage;
 }
 
-void tp_q_release_storage(struct tp_q_storage* storage) {
-  if (storage->handles != 0 || storage->accesses != 0) {
-    return;
-  }
-  while (storage->writes != NULL) {  // Left by failed tasks.
-    tp_q_untrack((struct tp_q_access*)storage->writes);
-  }
-  struct tp_queue* queue = storage->queue;
-  tp_q_remove(&queue->storages, &storage->addresses);
-  free_storage(storage);
-  tp_q_release_queue(queue);
-}
-
-static void add_handle(struct tp_buffer* buffer, struct tp_q_storage* storage, size_t offset,
-                       size_t count) {
-  *buffer = (struct tp_buffer){.address.region = tp_q_range((uintptr_t)buffer, 1),
-                               .storage = storage,
-                               .offset = offset,
-                               .count = count,
-                               .references = 1};
-  storage->handles++;
-  tp_q_insert(&storage->queue->buffers, &buffer->address);
-}
-
-// Tasks are ordered within a storage, so no memory may be in two. A released buffer only has to
-// be waited for.
-static enum xnn_status add_storage(struct tp_q_storage* storage) {
-  struct tp_queue* queue = storage->queue;
+// Conflicts between tasks are found within each storage, so no memory may be in two of them. If the
+// other one's buffers have all been released, it is enough to wait for its last task.
+static enum xnn_status add_storage(struct tp_queue* queue, struct tp_q_storage* storage) {
   for (;;) {
     const struct tp_q_storage* other =
         (const struct tp_q_storage*)tp_q_find(queue->storages, &storage->addresses.region);
     if (other == NULL) {
       break;
     }
-    if (other->handles != 0) {
+    if (other->buffer_count != 0) {
       return tp_q_refuse(xnn_status_invalid_parameter,
                          "data (%p) overlaps the buffer of %zu elements at %p; use a sub-buffer",
                          (void*)storage->data, other->count, (void*)other->data);
     }
-    tp_q_wait_for_progress();
+    tp_q_sleep(queue, &queue->has_progressed);
   }
   tp_q_insert(&queue->storages, &storage->addresses);
   queue->references++;
   return xnn_status_success;
+}
+
+void tp_q_free_if_unused(struct tp_queue* queue, struct tp_q_storage* storage) {
+  if (storage->buffer_count != 0 || storage->access_count != 0) {
+    return;
+  }
+  tp_q_forget_failed_writes(storage);
+  tp_q_remove(&queue->storages, &storage->addresses);
+  free_storage(queue, storage);
+  queue->references--;
+  pthread_cond_broadcast(&queue->has_progressed);
+}
+
+// ---- Buffers ----
+
+static void add_buffer(struct tp_queue* queue, struct tp_buffer* buffer,
+                       struct tp_q_storage* storage, size_t offset, size_t count) {
+  *buffer = (struct tp_buffer){.address.region = tp_q_range((uintptr_t)buffer, 1),
+                               .queue = queue,
+                               .storage = storage,
+                               .offset = offset,
+                               .count = count,
+                               .references = 1};
+  storage->buffer_count++;
+  tp_q_insert(&queue->buffers, &buffer->address);
 }
 
 static enum xnn_status check_memory(enum tp_type type, const void* data, size_t count,
@@ -111,14 +113,12 @@ static enum xnn_status check_memory(enum tp_type type, const void* data, size_t 
 
 enum xnn_status tp_buffer_create(tp_queue_t queue, enum tp_type type, const void* data,
                                  size_t count, uint32_t flags, tp_buffer_t* buffer_out) {
-  if (queue == NULL || buffer_out == NULL) {
-    return tp_q_refuse_null(queue == NULL ? "queue" : "buffer_out");
+  if (buffer_out == NULL) {
+    return tp_q_refuse_null("buffer_out");
   }
   *buffer_out = NULL;
-  enum xnn_status status = check_memory(type, data, count, flags);
-  if (status != xnn_status_success) {
-    return status;
-  }
+  TP_Q_TRY(tp_q_check_queue(queue));
+  TP_Q_TRY(check_memory(type, data, count, flags));
   struct tp_buffer* buffer = malloc(sizeof(*buffer));
   struct tp_q_storage* storage =
       buffer != NULL ? new_storage(queue, type, data, count, flags) : NULL;
@@ -126,16 +126,16 @@ enum xnn_status tp_buffer_create(tp_queue_t queue, enum tp_type type, const void
     free(buffer);
     return tp_q_refuse_allocation();
   }
-  pthread_mutex_lock(&tp_q_lock);
-  status = add_storage(storage);
+  tp_q_lock(queue);
+  const enum xnn_status status = add_storage(queue, storage);
   if (status == xnn_status_success) {
-    add_handle(buffer, storage, 0, count);
+    add_buffer(queue, buffer, storage, 0, count);
     *buffer_out = buffer;
   } else {
-    free_storage(storage);
+    free_storage(queue, storage);
     free(buffer);
   }
-  pthread_mutex_unlock(&tp_q_lock);
+  tp_q_unlock(queue);
   return status;
 }
 
@@ -145,6 +145,7 @@ enum xnn_status tp_buffer_slice(tp_buffer_t buffer, size_t offset, size_t count,
     return tp_q_refuse_null(buffer == NULL ? "buffer" : "buffer_out");
   }
   *buffer_out = NULL;
+  TP_Q_TRY(tp_q_check_queue(buffer->queue));
   if (offset > buffer->count || count > buffer->count - offset) {
     return tp_q_refuse(xnn_status_invalid_parameter,
                        "%zu elements from offset %zu are outside a buffer of %zu", count, offset,
@@ -154,82 +155,65 @@ enum xnn_status tp_buffer_slice(tp_buffer_t buffer, size_t offset, size_t count,
   if (slice == NULL) {
     return tp_q_refuse_allocation();
   }
-  pthread_mutex_lock(&tp_q_lock);
-  add_handle(slice, buffer->storage, buffer->offset + offset, count);
-  pthread_mutex_unlock(&tp_q_lock);
+  tp_q_lock(buffer->queue);
+  add_buffer(buffer->queue, slice, buffer->storage, buffer->offset + offset, count);
+  tp_q_unlock(buffer->queue);
   *buffer_out = slice;
   return xnn_status_success;
 }
 
-enum xnn_status tp_buffer_invalidate(tp_buffer_t buffer) {
-  if (buffer == NULL) {
-    return tp_q_refuse_null("buffer");
-  }
-  if (buffer->count == 0) {
-    return xnn_status_success;
-  }
-  tp_task_t task = NULL;
-  enum xnn_status status =
-      tp_q_submit_invalidation(buffer->storage, tp_q_range(buffer->offset, buffer->count), &task);
-  if (status == xnn_status_success) {
-    status = tp_task_wait(task);
-  }
-  tp_task_release(task);
-  return status;
-}
-
 void tp_buffer_retain(tp_buffer_t buffer) {
   if (buffer != NULL) {
-    pthread_mutex_lock(&tp_q_lock);
     buffer->references++;
-    pthread_mutex_unlock(&tp_q_lock);
   }
 }
 
 void tp_buffer_release(tp_buffer_t buffer) {
-  pthread_mutex_lock(&tp_q_lock);
-  if (buffer != NULL && --buffer->references == 0) {
-    struct tp_q_storage* storage = buffer->storage;
-    tp_q_remove(&storage->queue->buffers, &buffer->address);
-    free(buffer);
-    storage->handles--;
-    tp_q_release_storage(storage);
+  if (buffer == NULL || tp_q_is_inherited(buffer->queue) || --buffer->references != 0) {
+    return;
   }
-  pthread_mutex_unlock(&tp_q_lock);
+  struct tp_queue* queue = buffer->queue;
+  tp_q_lock(queue);
+  tp_q_remove(&queue->buffers, &buffer->address);
+  buffer->storage->buffer_count--;
+  tp_q_free_if_unused(queue, buffer->storage);
+  tp_q_unlock(queue);
+  free(buffer);
 }
 
-// What a matrix's data stands for: a buffer, or the rest of the one that holds that address.
-static struct tp_buffer look_up(struct tp_queue* queue, const void* data) {
+// ---- Binding matrices ----
+
+// The elements of a storage that a matrix may use.
+struct window {
+  struct tp_q_storage* storage;  // NULL if there is none.
+  size_t offset;
+  size_t count;
+};
+
+// `data` is a buffer's handle, or the address of an element, which stands for the rest of its
+// storage.
+static struct window look_up(const struct tp_queue* queue, const void* data) {
   const struct tp_q_region address = tp_q_range((uintptr_t)data, 1);
   const struct tp_buffer* buffer = (const struct tp_buffer*)tp_q_find(queue->buffers, &address);
   if (buffer != NULL) {
-    return *buffer;
+    return (struct window){buffer->storage, buffer->offset, buffer->count};
   }
   struct tp_q_storage* storage = (struct tp_q_storage*)tp_q_find(queue->storages, &address);
-  if (storage == NULL || storage->handles == 0 ||
+  if (storage == NULL || storage->buffer_count == 0 ||
       address.start % tp_q_type_size(storage->type) != 0) {
-    return (struct tp_buffer){.storage = NULL};
+    return (struct window){.storage = NULL};
   }
   const size_t offset = (address.start - (uintptr_t)storage->data) / tp_q_type_size(storage->type);
-  return (struct tp_buffer){.storage = storage, .offset = offset, .count = storage->count - offset};
+  return (struct window){storage, offset, storage->count - offset};
 }
 
-// Puts the matrix's name before the message in tp_last_error().
-static enum xnn_status blame(const struct tp_task* task, const struct tp_matrix* matrix,
-                             enum xnn_status status) {
-  const size_t step = (size_t)((const char*)matrix - (char*)task->steps) / sizeof(struct tp_step);
-  const bool is_y = matrix == &task->steps[step].y;
-  if (task->kind == TP_Q_SOFTMAX) {
-    static const char* const names[] = {"input", "mask", "output"};
-    return tp_q_refuse(status, "%s %s", names[2 * step + is_y], tp_last_error());
+enum xnn_status tp_q_bind(struct tp_task* task, struct tp_matrix* matrix, size_t rows,
+                          size_t columns, bool writes) {
+  if (matrix->type == TP_NONE || matrix->type == TP_CONSTANT || rows == 0 || columns == 0) {
+    return xnn_status_success;
   }
-  return tp_q_refuse(status, "step %zu: %c %s", step, is_y ? 'y' : 'x', tp_last_error());
-}
-
-static enum xnn_status bind(struct tp_task* task, struct tp_matrix* matrix, size_t rows,
-                            size_t columns, bool writes) {
-  const struct tp_buffer buffer = look_up(task->queue, matrix->data);
-  struct tp_q_storage* storage = buffer.storage;
+  const struct window window = look_up(task->queue, matrix->data);
+  struct tp_q_storage* storage = window.storage;
   if (storage == NULL) {
     return tp_q_refuse(xnn_status_invalid_parameter,
                        "(%p) is neither a buffer of this queue nor an element of one",
@@ -240,27 +224,18 @@ static enum xnn_status bind(struct tp_task* task, struct tp_matrix* matrix, size
                        tp_q_type_name(matrix->type), tp_q_type_name(storage->type));
   }
   const struct tp_q_region region =
-      tp_q_matrix_region(buffer.offset, rows, matrix->row_stride, columns, matrix->column_stride);
-  if (region.end - buffer.offset > buffer.count) {
+      tp_q_matrix_region(window.offset, rows, matrix->row_stride, columns, matrix->column_stride);
+  if (region.end - window.offset > window.count) {
     return tp_q_refuse(
         xnn_status_invalid_parameter,
         "(%zu x %zu, strides %zu and %zu) reaches outside its buffer of %zu elements", rows,
-        columns, matrix->row_stride, matrix->column_stride, buffer.count);
+        columns, matrix->row_stride, matrix->column_stride, window.count);
   }
-  matrix->data = storage->data + buffer.offset * tp_q_type_size(storage->type);
+  matrix->data = storage->data + window.offset * tp_q_type_size(storage->type);
   task->accesses[task->access_count++] = (struct tp_q_access){.elements.region = region,
                                                               .storage = storage,
                                                               .task = task,
                                                               .matrix = matrix,
                                                               .writes = writes};
   return xnn_status_success;
-}
-
-enum xnn_status tp_q_bind(struct tp_task* task, struct tp_matrix* matrix, size_t rows,
-                          size_t columns, bool writes) {
-  if (matrix->type == TP_NONE || matrix->type == TP_CONSTANT || rows == 0 || columns == 0) {
-    return xnn_status_success;
-  }
-  const enum xnn_status status = bind(task, matrix, rows, columns, writes);
-  return status == xnn_status_success ? status : blame(task, matrix, status);
 }

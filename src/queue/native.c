@@ -1,149 +1,104 @@
-// The back end on Tilepack's own kernels. They work in the caller's memory, so all that residency
-// means here is that the right-hand side of a product is packed once.
-#include <stdlib.h>
+// The CPU kernels work in the caller's memory, so nothing is copied. All that residency means here
+// is that the right-hand side of a product is packed once.
+#include "src/queue/native.h"
 
-#include "src/queue/internal.h"
+#include <stdio.h>
+#include <string.h>
 
-// Packed views may add up to this many times their buffer. Further views are used unpacked.
-enum { MAX_PACKED_COPIES = 4, SMALLEST_PACKED_ELEMENTS = 1024 };
+#include "src/queue/os.h"
+#include "src/queue/packed_cache.h"
 
-// Tasks that use a view are ordered with those that write under it, so a writer may free it.
-struct view {
-  struct tp_q_node elements;
-  size_t k, n, row_stride, column_stride;
-  enum tp_type input_type;
-  uint32_t flags;
-  struct tp_weights* weights;
-};
+static const double TYPICAL_GIGAHERTZ = 3;
 
-struct views {
-  pthread_mutex_t lock;  // Held while packing, so that a second worker waits for the same copy.
-  struct tp_q_node* set;
-  size_t elements;
-};
+// A task of this many multiply-adds repays waking the other workers.
+static const double MULTIPLY_ADDS_WORTH_SHARING = 8e6;
+// One element of a softmax takes about as long as this many multiply-adds.
+static const double MULTIPLY_ADDS_PER_SOFTMAX_ELEMENT = 16;
 
-static size_t weight_of(const struct view* view) {
-  size_t elements = 0;
-  if (__builtin_mul_overflow(view->k, view->n, &elements)) {
-    return SIZE_MAX;
+static double f32_lanes(const char* instruction_set) {
+  if (strncmp(instruction_set, "avx512", strlen("avx512")) == 0) {
+    return 16;
   }
-  return elements > SMALLEST_PACKED_ELEMENTS ? elements : SMALLEST_PACKED_ELEMENTS;
+  return strncmp(instruction_set, "avx", strlen("avx")) == 0 ? 8 : 4;
 }
 
-static void drop(struct views* views, struct view* view) {
-  tp_q_remove(&views->set, &view->elements);
-  views->elements -= weight_of(view);
-  tp_delete_weights(view->weights);
-  free(view);
+struct tp_device tp_q_native_device(void) {
+  const size_t processors = tp_q_processor_count();
+  const char* set = tp_instruction_set() != NULL ? tp_instruction_set() : "uninitialized";
+  struct tp_device device = {
+      .device_class = TP_DEVICE_NATIVE,
+      .compute_units = processors,
+      .estimated_gops = (double)processors * f32_lanes(set) * 2 * TYPICAL_GIGAHERTZ};
+  (void)snprintf(device.name, sizeof(device.name), "Tilepack CPU kernels (%s)", set);
+  return device;
 }
 
-static void drop_overlapping(const struct tp_q_access* access) {
-  struct views* views = access->storage->device_state;
-  pthread_mutex_lock(&views->lock);
-  for (struct tp_q_node* next = tp_q_find(views->set, &access->elements.region); next != NULL;) {
-    struct view* view = (struct view*)next;
-    next = next->next_found;
-    drop(views, view);
+static bool attach(struct tp_q_storage* storage) {
+  if (storage->residency != TP_Q_RESIDENT) {
+    return true;
   }
-  pthread_mutex_unlock(&views->lock);
+  storage->backend_state = tp_q_new_packed_cache(storage->count);
+  return storage->backend_state != NULL;
 }
 
-static bool is_same(const struct view* a, const struct view* b) {
-  return a->elements.region.start == b->elements.region.start && a->k == b->k && a->n == b->n &&
-         a->row_stride == b->row_stride && a->column_stride == b->column_stride &&
-         a->input_type == b->input_type && a->flags == b->flags;
-}
-
-static const struct view* find_or_pack(const struct tp_q_access* access,
-                                       const struct view* wanted) {
-  struct tp_q_storage* storage = access->storage;
-  struct views* views = storage->device_state;
-  struct tp_q_node* node = tp_q_find(views->set, &wanted->elements.region);
-  for (; node != NULL; node = node->next_found) {
-    if (is_same((const struct view*)node, wanted)) {
-      return (const struct view*)node;
-    }
-  }
-  const size_t budget = MAX_PACKED_COPIES * (storage->count + SMALLEST_PACKED_ELEMENTS);
-  struct view* view = weight_of(wanted) <= budget - views->elements ? malloc(sizeof(*view)) : NULL;
-  if (view == NULL) {
-    return NULL;
-  }
-  *view = *wanted;
-  if (tp_pack_weights(view->k, view->n, *access->matrix, view->input_type, view->flags,
-                      &view->weights) != xnn_status_success) {
-    free(view);
-    return NULL;
-  }
-  tp_q_insert(&views->set, &view->elements);
-  views->elements += weight_of(view);
-  storage->queue->weights_packed++;
-  return view;
-}
-
-// Switches a product to packed weights. Without memory for them it simply stays as it is.
-static void use_packed(struct tp_step* step, const struct tp_q_access* y) {
-  const struct view wanted = {.elements.region = y->elements.region,
-                              .k = step->k,
-                              .n = y->task->n,
-                              .row_stride = step->y.row_stride,
-                              .column_stride = step->y.column_stride,
-                              .input_type = step->x.type,
-                              .flags = y->task->flags & TP_FLAG_FAST_F16};
-  struct views* views = y->storage->device_state;
-  pthread_mutex_lock(&views->lock);
-  const struct view* view = find_or_pack(y, &wanted);
-  pthread_mutex_unlock(&views->lock);
-  if (view != NULL) {
-    *step = tp_packed_product(step->x, view->weights);
+static void detach(struct tp_q_storage* storage) {
+  if (storage->residency == TP_Q_RESIDENT) {
+    tp_q_delete_packed_cache(storage->backend_state);
   }
 }
 
-static void run(struct tp_task* task, pthreadpool_t pool) {
-  for (size_t i = 0; i < task->step_count; i++) {
-    struct tp_step* step = &task->steps[i];
+static double multiply_adds(const struct tp_task* task) {
+  if (task->kind == TP_Q_SOFTMAX) {
+    return (double)task->softmax.rows * (double)task->softmax.channels *
+           MULTIPLY_ADDS_PER_SOFTMAX_ELEMENT;
+  }
+  if (task->kind == TP_Q_INVALIDATION) {
+    return 0;
+  }
+  double per_output = 0;
+  for (size_t i = 0; i < task->gemm.step_count; i++) {
+    per_output += task->gemm.steps[i].kind == TP_PRODUCT ? (double)task->gemm.steps[i].k : 0;
+  }
+  return (double)task->gemm.m * (double)task->gemm.n * per_output;
+}
+
+static bool gains_from_pool(const struct tp_task* task) {
+  return multiply_adds(task) >= MULTIPLY_ADDS_WORTH_SHARING;
+}
+
+static enum xnn_status run_gemm(struct tp_q_device* device, struct tp_task* task,
+                                pthreadpool_t pool) {
+  const struct tp_q_gemm* gemm = &task->gemm;
+  for (struct tp_step* step = gemm->steps; step != gemm->steps + gemm->step_count; step++) {
     const struct tp_q_access* y = step->kind == TP_PRODUCT ? tp_q_access_of(task, &step->y) : NULL;
-    if (y != NULL && y->storage->residency == TP_Q_RESIDENT) {
-      use_packed(step, y);
+    if (y == NULL || y->storage->residency != TP_Q_RESIDENT) {
+      continue;
+    }
+    const struct tp_weights* weights = tp_q_find_or_pack(
+        y->storage->backend_state, gemm, step, &y->elements.region, &device->weights_packed);
+    if (weights != NULL) {  // Otherwise the product reads y as it is.
+      *step = tp_packed_product(step->x, weights);
     }
   }
-  task->flags |= XNN_FLAG_DONT_SPIN_WORKERS;  // The caller's threads may want the cores.
+  return tp_gemm(gemm->m, gemm->n, gemm->steps, gemm->step_count, gemm->flags, pool);
+}
+
+static void run(struct tp_q_device* device, struct tp_task* task, pthreadpool_t pool) {
   enum xnn_status status = xnn_status_success;
   if (task->kind == TP_Q_GEMM) {
-    status = tp_gemm(task->m, task->n, task->steps, task->step_count, task->flags, pool);
+    status = run_gemm(device, task, pool);
   } else if (task->kind == TP_Q_SOFTMAX) {
-    const struct tp_softmax_problem problem = tp_q_softmax_problem(task);
+    const struct tp_softmax_problem problem = tp_q_softmax_problem(&task->softmax);
     status = tp_softmax(&problem, pool);
   }
-  if (status != xnn_status_success) {
+  if (status != xnn_status_success) {  // The task was checked, but its scratch can run out.
     tp_q_fail(task, status, "%s", tp_last_error());
   }
-  if (tp_q_output(task)->storage->residency == TP_Q_RESIDENT) {
-    drop_overlapping(tp_q_output(task));
+  const struct tp_q_access* output = tp_q_output(task);
+  if (output->storage->residency == TP_Q_RESIDENT) {
+    tp_q_drop_packed(output->storage->backend_state, &output->elements.region);
   }
 }
-
-static bool adopt(struct tp_q_storage* storage) {
-  struct views* views = calloc(1, sizeof(*views));
-  storage->device_state = views;
-  return views != NULL && pthread_mutex_init(&views->lock, NULL) == 0;
-}
-
-static void forget(struct tp_q_storage* storage) {
-  struct views* views = storage->device_state;
-  while (views->set != NULL) {
-    drop(views, (struct view*)views->set);
-  }
-  pthread_mutex_destroy(&views->lock);
-  free(views);
-}
-
-static enum xnn_status open_native(struct tp_queue* queue) {
-  (void)queue;
-  return xnn_status_success;
-}
-
-static void close_native(struct tp_queue* queue) { (void)queue; }
 
 const struct tp_q_backend tp_q_native_backend = {
-    .open = open_native, .close = close_native, .run = run, .adopt = adopt, .forget = forget};
+    .attach = attach, .detach = detach, .gains_from_pool = gains_from_pool, .run = run};

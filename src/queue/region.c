@@ -2,7 +2,7 @@
 
 #include <stdint.h>
 
-// base + (count - 1) * stride, saturating.
+// base + (count - 1) * stride, or SIZE_MAX if that overflows.
 static size_t advance(size_t base, size_t count, size_t stride) {
   size_t result = 0;
   if (__builtin_mul_overflow(count - 1, stride, &result) ||
@@ -37,6 +37,7 @@ struct tp_q_region tp_q_matrix_region(size_t start, size_t rows, size_t row_stri
   return has_gaps ? region : tp_q_range(start, end - start);
 }
 
+// From the first element of a run to one past its last.
 static size_t run_width(const struct tp_q_region* region) {
   return (region->length - 1) * region->step + 1;
 }
@@ -54,7 +55,8 @@ bool tp_q_overlap(const struct tp_q_region* a, const struct tp_q_region* b) {
   if (a->end <= b->start || b->end <= a->start) {
     return false;
   }
-  // Seen as tiles of an array this wide, they must also share a column.
+  // Think of memory as rows of `width` elements. Every run of a region then starts in the same
+  // column, so regions that share no column share no element.
   const size_t width = greatest_common_divisor(a->pitch, b->pitch);
   if (width == 0) {
     return true;

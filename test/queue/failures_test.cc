@@ -22,13 +22,6 @@ tp_device Opened(const tp_queue_options* options) {
   return info.device;
 }
 
-xnn_status TryOpen(const tp_queue_options& options) {
-  tp_queue_t queue = nullptr;
-  const xnn_status status = tp_queue_create(&options, &queue);
-  tp_queue_destroy(queue);
-  return status;
-}
-
 TEST(FreshProcessDeathTest, QueueNeedsInitialization) {
   EXPECT_EXIT(std::_Exit(TryOpen({})), testing::ExitedWithCode(xnn_status_uninitialized), "");
 }
@@ -54,8 +47,8 @@ TEST_F(QueueFailures, AnyPicksTheFastestDeviceThatWorks) {
   const auto pose = [](cl_device_type type, uint64_t units) {
     fake_opencl::Pretend({{CL_DEVICE_TYPE, type},
                           {CL_DEVICE_MAX_COMPUTE_UNITS, units},
-                          {CL_DEVICE_VENDOR_ID, 0x8086},
-                          {CL_DEVICE_MAX_CLOCK_FREQUENCY, 1000}});
+                          {CL_DEVICE_VENDOR_ID, 0x8086U},
+                          {CL_DEVICE_MAX_CLOCK_FREQUENCY, 1000U}});
   };
   pose(CL_DEVICE_TYPE_CPU, 100000);
   EXPECT_EQ(Opened(nullptr).device_class, TP_DEVICE_NATIVE);
@@ -95,8 +88,9 @@ TEST_F(QueueFailures, AFailedBuildGivesItsLog) {
     Session session(queue);
     const Array c(TP_I32, 1);
     const tp_matrix output = I32(session.Register(c));
-    for (const char* call : {"clCreateProgramWithSource", "clBuildProgram", "clCreateKernel"}) {
-      fake_opencl::Fail(call, CL_OUT_OF_HOST_MEMORY);  // May pass, so it is tried again.
+    for (const char* call : {"clCreateProgramWithSource", "clBuildProgram", "clCreateKernel",
+                             "clGetKernelWorkGroupInfo"}) {
+      fake_opencl::Fail(call, CL_OUT_OF_HOST_MEMORY);  // The next task tries again.
       EXPECT_TRUE(Refused(tp_task_wait(session.Add(output, output, 1)), xnn_status_out_of_memory,
                           {"building", "host is out of memory"}));
     }
@@ -107,7 +101,7 @@ TEST_F(QueueFailures, AFailedBuildGivesItsLog) {
           Refused(tp_task_wait(task), xnn_status_unsupported_hardware, {"failed to build"}));
       EXPECT_NE(std::strstr(tp_task_error(task), "end_of_the_log"), nullptr);
     }
-    EXPECT_EQ(session.Totals().programs_built, 4U);
+    EXPECT_EQ(session.Totals().programs_built, 5U);
     EXPECT_EQ(c[0], 0);
   }
   tp_queue_destroy(queue);
@@ -248,6 +242,9 @@ TEST_F(QueueFailures, BadTasksAreRefusedAtSubmit) {
     EXPECT_TRUE(Refused(fill(I32(c.as<char>() + 2), 1, 1), kInvalid, {"neither a buffer"}));
     EXPECT_TRUE(Refused(fill(I32(floats), 1, 1), kInvalid, {"i32", "holds f32"}));
     EXPECT_TRUE(Refused(fill(I32(whole, 0), 2, 2), kInvalid, {"step 3"}));  // By tp_gemm_check.
+    std::vector<tp_step> unknown = AddSteps(I32(whole), tp_constant(0), 1);
+    unknown[2].kind = static_cast<tp_step_kind>(0);
+    EXPECT_TRUE(Refused(Post(queue, 1, 1, unknown), kInvalid, {"step 2"}));
     EXPECT_TRUE(Refused(Post(queue, 1, 1, std::vector<tp_step>(33)), kInvalid, {"step_count"}));
 
     tp_softmax_problem problem = {2, 2, TP_F32, floats, 2, floats, 3, 0, {}, 0, 0};
@@ -264,6 +261,32 @@ TEST_F(QueueFailures, BadTasksAreRefusedAtSubmit) {
         xnn_status_unsupported_parameter, {"resident"}));
     ASSERT_OK(tp_queue_wait_all(queue));
     EXPECT_TRUE(c.SameBits(Array(TP_I32, 10)));
+  }
+}
+
+TEST_F(QueueFailures, OverlappingOperandsAreRefusedAndInterleavedOnesAreNot) {
+  for (const char* device : {"native", "opencl"}) {
+    Session session(SharedQueue(device));
+    const Array f = Array::Of(TP_F32, {1, 0, 2, 0, 3, 0, 4, 0});
+    tp_buffer_t device_only = session.Register(TP_F32, nullptr, 8);
+    for (tp_buffer_t buffer : {session.Register(f), device_only}) {
+      const auto from = [&](size_t offset) {
+        return tp_row_major(TP_F32, session.Slice(buffer, offset, 8 - offset), 2);
+      };
+      const auto refused = [&](const std::vector<tp_step>& steps) {
+        return Refused(Post(session.queue(), 2, 2, steps), kInvalid, {"overlaps"});
+      };
+      EXPECT_TRUE(refused({tp_product(from(0), from(0), 2), tp_store(from(3))}));
+      EXPECT_TRUE(refused({tp_start(from(3)), tp_product(from(0), from(0), 1), tp_store(from(4))}));
+      const tp_softmax_problem shifted = {2, 2, TP_F32, buffer, 2, session.Slice(buffer, 1, 4),
+                                          2, 0, {},     0,      0};
+      EXPECT_TRUE(Refused(tp_queue_softmax(session.queue(), &shifted, nullptr, 0, nullptr),
+                          kInvalid, {"overlaps"}));
+    }
+    const tp_matrix even = tp_strided(TP_F32, f.data(), 4, 2);
+    const tp_matrix odd = tp_strided(TP_F32, f.as<float>() + 1, 4, 2);
+    ASSERT_OK(tp_task_wait(session.Submit(2, 2, {tp_product(even, even, 2), tp_store(odd)})));
+    EXPECT_TRUE(f.SameBits(Array::Of(TP_F32, {1, 7, 2, 10, 3, 15, 4, 22})));
   }
 }
 

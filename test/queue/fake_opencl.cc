@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <mutex>
@@ -15,6 +16,11 @@ std::string hooked_function;
 std::function<cl_int()> the_hook;
 int calls_to_go = 0;
 Properties pretended;
+struct KernelLimits {
+  std::string name;
+  size_t max_items = SIZE_MAX;
+  uint64_t extra_local_bytes = 0;
+} kernel_limits;
 std::string build_options;
 std::atomic<const char*> replacement_source{nullptr};
 std::atomic<int> live_objects{0};
@@ -62,6 +68,13 @@ cl_int Release(Function* fake, const char* name, Object object) {
   return Real(fake, name)(object);
 }
 
+KernelLimits LimitsOf(cl_kernel kernel) {
+  char name[64] = "";
+  clGetKernelInfo(kernel, CL_KERNEL_FUNCTION_NAME, sizeof(name), name, nullptr);
+  const std::lock_guard<std::mutex> lock(mutex);
+  return kernel_limits.name == name ? kernel_limits : KernelLimits{};
+}
+
 }  // namespace
 
 void Intercept(const std::string& function, std::function<cl_int()> hook, int nth) {
@@ -85,11 +98,17 @@ void Pretend(const Properties& properties) {
   pretended = properties;
 }
 
+void LimitKernel(const std::string& name, size_t max_items, uint64_t extra_local_bytes) {
+  const std::lock_guard<std::mutex> lock(mutex);
+  kernel_limits = {name, max_items, extra_local_bytes};
+}
+
 void ReplaceSource(const char* source) { replacement_source = source; }
 
 void Reset() {
   Intercept("", nullptr, 0);
   Pretend({});
+  LimitKernel("", SIZE_MAX);
   ReplaceSource(nullptr);
 }
 
@@ -111,9 +130,36 @@ cl_int clGetPlatformIDs(cl_uint capacity, cl_platform_id* platforms, cl_uint* co
 
 cl_int clGetDeviceInfo(cl_device_id device, cl_device_info property, size_t capacity, void* value,
                        size_t* size) {
-  const cl_int code = Real(NAMED(clGetDeviceInfo))(device, property, capacity, value, size);
+  size_t bytes = 0;
+  const cl_int code = Real(NAMED(clGetDeviceInfo))(device, property, capacity, value, &bytes);
   const std::lock_guard<std::mutex> lock(mutex);
-  if (pretended.count(property) != 0) std::memcpy(value, &pretended[property], *size);
+  const auto found = pretended.find(property);
+  const auto* answer = found != pretended.end() ? &found->second : nullptr;
+  if (const std::string* text = std::get_if<std::string>(answer)) {
+    bytes = text->size() + 1;
+    if (size != nullptr) *size = bytes;
+    if (value != nullptr && capacity < bytes) return CL_INVALID_VALUE;
+    if (value != nullptr) std::memcpy(value, text->c_str(), bytes);
+    return CL_SUCCESS;
+  }
+  if (const uint64_t* number = std::get_if<uint64_t>(answer)) {
+    std::memcpy(value, number, std::min(bytes, sizeof(*number)));
+  }
+  if (size != nullptr) *size = bytes;
+  return code;
+}
+
+cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device,
+                                cl_kernel_work_group_info property, size_t capacity, void* value,
+                                size_t* size) {
+  const cl_int code =
+      Call(NAMED(clGetKernelWorkGroupInfo), kernel, device, property, capacity, value, size);
+  const KernelLimits limits = LimitsOf(kernel);
+  if (code == CL_SUCCESS && property == CL_KERNEL_WORK_GROUP_SIZE) {
+    *static_cast<size_t*>(value) = std::min(*static_cast<size_t*>(value), limits.max_items);
+  } else if (code == CL_SUCCESS && property == CL_KERNEL_LOCAL_MEM_SIZE) {
+    *static_cast<cl_ulong*>(value) += limits.extra_local_bytes;
+  }
   return code;
 }
 
@@ -161,6 +207,7 @@ cl_int clSetKernelArg(cl_kernel kernel, cl_uint index, size_t size, const void* 
 cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint dimensions,
                               const size_t* offset, const size_t* all, const size_t* group,
                               cl_uint waits, const cl_event* list, cl_event* event) {
+  if (*group > LimitsOf(kernel).max_items) return CL_INVALID_WORK_GROUP_SIZE;
   return Enqueue(NAMED(clEnqueueNDRangeKernel), queue, kernel, dimensions, offset, all, group,
                  waits, list, event);
 }

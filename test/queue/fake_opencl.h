@@ -10,6 +10,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <variant>
 
 namespace tilepack_test::fake_opencl {
 
@@ -20,9 +21,13 @@ void Fail(const std::string& function, cl_int code, int nth = 1);
 // Whether the hook has yet to run.
 bool Pending();
 
-// Every device gives these answers in place of its own.
-using Properties = std::map<cl_device_info, uint64_t>;
+// Every device gives these answers in place of its own. A number for an array is its first item.
+using Properties = std::map<cl_device_info, std::variant<uint64_t, std::string>>;
 void Pretend(const Properties& properties);
+
+// Every kernel of this name allows at most `max_items` in a group, and takes more local memory than
+// it declares. Launching a larger group fails, as on a real device.
+void LimitKernel(const std::string& name, size_t max_items, uint64_t extra_local_bytes = 0);
 
 // Programs get this text in place of their source.
 void ReplaceSource(const char* source);

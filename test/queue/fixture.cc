@@ -26,18 +26,25 @@ tp_queue_t NewQueue(tp_device_class device_class, size_t workers, size_t max_in_
   return queue;
 }
 
+xnn_status TryOpen(const tp_queue_options& options) {
+  tp_queue_t queue = nullptr;
+  const xnn_status status = tp_queue_create(&options, &queue);
+  tp_queue_destroy(queue);
+  return status;
+}
+
 tp_queue_t SharedQueue(const std::string& device) {
   tp_queue_t& queue = shared_queues[device];
   if (queue != nullptr) return queue;
   const bool small = device == "small_gpu";
   const bool gpu = small || device == "gpu";
   if (gpu) {
-    fake_opencl::Pretend({{CL_DEVICE_TYPE, CL_DEVICE_TYPE_GPU},
-                          {CL_DEVICE_MAX_WORK_GROUP_SIZE, small ? 32 : 1024},
-                          {CL_DEVICE_LOCAL_MEM_SIZE, small ? 4096 : 49152}});
+    fake_opencl::Pretend({{CL_DEVICE_TYPE, uint64_t{CL_DEVICE_TYPE_GPU}},
+                          {CL_DEVICE_MAX_WORK_GROUP_SIZE, small ? 32U : 1024U},
+                          {CL_DEVICE_LOCAL_MEM_SIZE, small ? 4096U : 49152U}});
   } else if (device == "narrow_cpu") {
     fake_opencl::Pretend(
-        {{CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, 8}, {CL_DEVICE_LOCAL_MEM_SIZE, 32768}});
+        {{CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, 8U}, {CL_DEVICE_LOCAL_MEM_SIZE, 32768U}});
   }
   queue = NewQueue(device == "native" ? TP_DEVICE_NATIVE
                    : gpu              ? TP_DEVICE_OPENCL_GPU

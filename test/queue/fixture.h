@@ -20,6 +20,9 @@ tp_queue_t SharedQueue(const std::string& device);
 // A new queue for the caller to destroy.
 tp_queue_t NewQueue(tp_device_class device_class, size_t workers = 0, size_t max_in_flight = 0);
 
+// Creates a queue and destroys it again.
+xnn_status TryOpen(const tp_queue_options& options);
+
 // Owns the buffers and tasks made through it, and waits for the tasks before it lets go.
 class Session {
  public:

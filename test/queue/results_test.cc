@@ -113,6 +113,44 @@ TEST_P(QueueResults, OneLargeTaskSumsF16InF32) {
   EXPECT_TRUE(output.SameBits(Array(TP_F16, m * n).Fill(4096)));
 }
 
+// The lengths lie at and around those where the OpenCL kernel folds its sums.
+TEST_P(QueueResults, LongIntegerValuedSumsAreExact) {
+  Random random(5);
+  for (const size_t k : {2048, 2049, 4096, 4100}) {
+    const size_t m = 7, n = 19;
+    const Array x = Array(TP_F32, m * k).FillIntegers(random, -9, 9), y(TP_F32, m * n);
+    const Array w = Array(TP_F32, k * n).FillIntegers(random, -9, 9);
+    x.Set(m * k - k, kInfinity);
+    Session session(SharedQueue(GetParam()));
+    const tp_step product = tp_product(tp_row_major(TP_F32, session.Register(x), k),
+                                       tp_row_major(TP_F32, session.Register(w), n), k);
+    ASSERT_OK(
+        tp_task_wait(session.Submit(m, n,
+                                    {tp_start(tp_constant(3)), product, product,
+                                     tp_store(tp_row_major(TP_F32, session.Register(y), n))})));
+    for (size_t i = 0; i < m * n; i++) {
+      double sum = 0;
+      for (size_t p = 0; p < k; p++) sum += x[i / n * k + p] * w[p * n + i % n];
+      ASSERT_TRUE(Close(y[i], 3 + 2 * sum, 0)) << "k = " << k << " at " << i;
+    }
+  }
+}
+
+TEST(QueueTilings, LongSumsDoNotDrift) {
+  // A GPU's 256 work items are slow on a CPU, so that tiling gets a shorter sum.
+  const std::pair<const char*, size_t> cases[] = {{"opencl", 1 << 22}, {"gpu", 1 << 16}};
+  for (const auto& [device, k] : cases) {
+    const Array x = Array::Of(TP_F32, {1}), w = Array::Of(TP_F32, {0.1}), y(TP_F32, 1);
+    Session session(SharedQueue(device));
+    const auto repeated = [&](const Array& a) {
+      return tp_strided(TP_F32, session.Register(a), 0, 0);
+    };
+    ASSERT_OK(tp_task_wait(
+        session.Submit(1, 1, {tp_product(repeated(x), repeated(w), k), tp_store(repeated(y))})));
+    EXPECT_NEAR(y[0] / (0.1 * static_cast<double>(k)), 1, 1e-4) << device;
+  }
+}
+
 TEST_P(QueueResults, F16SubnormalsSurvive) {
   const Array x = Array::Of(TP_F16, {0x1p-24, 3}), y(TP_F16, 1);
   Session session(SharedQueue(GetParam()));
@@ -175,6 +213,24 @@ TEST_P(QueueResults, RandomSoftmaxes) {
     if (random.OneIn(3)) c.MakeInPlace();
     ASSERT_TRUE(RunSoftmax(GetParam(), c)) << "trial " << trial;
   }
+}
+
+TEST_P(QueueResults, SoftmaxOfLogitsFarApart) {
+  Random random(6);
+  SoftmaxCase c(TP_F32, 8, 1000);
+  c.input.FillUniform(random, -40, 40);
+  for (const uint32_t flags : {0, TP_SOFTMAX_LOG}) {
+    c.problem.flags = flags;
+    ASSERT_TRUE(RunSoftmax(GetParam(), c));
+  }
+}
+
+// The native workers share one softmax that is this large.
+TEST_P(QueueResults, OneLargeSoftmax) {
+  Random random(7);
+  SoftmaxCase c(TP_F32, 2, 260000);
+  c.input.FillUniform(random, -8, 8);
+  ASSERT_TRUE(RunSoftmax(GetParam(), c));
 }
 
 TEST_P(QueueResults, SoftmaxOfExtremeRows) {

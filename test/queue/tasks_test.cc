@@ -270,6 +270,35 @@ TEST_P(QueueTasks, DestroyWaitsAndHandlesOutliveTheQueue) {
   tp_task_release(task);
 }
 
+// Each queue's workers release tasks of the other, while two threads submit to both.
+TEST(QueueLimits, QueuesMayWaitForEachOther) {
+  const size_t rounds = 20 + Trials(2000);
+  tp_queue_t queues[] = {NewQueue(TP_DEVICE_NATIVE, 2, 8), NewQueue(TP_DEVICE_NATIVE, 2, 8)};
+  const Array counters(TP_I32, 2);
+  {
+    Session first(queues[0]), second(queues[1]);
+    first.Register(counters);
+    second.Register(counters);
+    const auto count = [&](size_t thread) {
+      const tp_matrix counter = I32(counters.as<int32_t>() + thread);
+      const std::vector<tp_step> steps = AddSteps(counter, counter, 1);
+      tp_task_t previous = nullptr;
+      for (size_t round = 0; round < rounds; round++) {
+        tp_task_t task = nullptr;
+        ASSERT_OK(tp_queue_gemm(queues[(round + thread) % 2], 1, 1, steps.data(), steps.size(), 0,
+                                &previous, round == 0 ? 0 : 1, &task));
+        tp_task_release(previous);
+        previous = task;
+      }
+      tp_task_release(previous);
+    };
+    const std::future<void> other = std::async(std::launch::async, count, 1);
+    count(0);
+  }
+  for (tp_queue_t queue : queues) tp_queue_destroy(queue);
+  EXPECT_TRUE(counters.SameBits(Array(TP_I32, 2).Fill(static_cast<double>(rounds))));
+}
+
 TEST(QueueLimits, SubmissionWaitsAtTheLimit) {
   tp_queue_t queue = NewQueue(TP_DEVICE_NATIVE, 2, 3);
   {

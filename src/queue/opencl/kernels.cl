@@ -6,15 +6,23 @@
 //   TILES_M, TILES_N          such tiles per work item
 //   ITEMS_M, ITEMS_N          work items per group
 //   BLOCK_K                   steps of k that a group copies to local memory at a time
+//
+// A work-group computes one block of the output, BLOCK_M x BLOCK_N. The block's columns are TILES_N
+// panels side by side, and a panel is one tile wide for each of the ITEMS_N work items.
 #pragma OPENCL FP_CONTRACT OFF
 
 #define ITEMS (ITEMS_M * ITEMS_N)
 #define BLOCK_M (ITEMS_M * TILES_M * TILE_ROWS)
 #define PANEL_VECTORS (ITEMS_N * TILE_VECTORS)
 #define BLOCK_N (TILES_N * PANEL_VECTORS * LANES)
-// One vector of padding spreads the rows of A over banks and cache sets.
-#define A_PITCH (BLOCK_K + LANES)
+// One vector of padding spreads the rows of x in local memory over banks and cache sets.
+#define X_PITCH (BLOCK_K + LANES)
+// A float sum is folded into its total after this many products, which keeps the relative error of
+// a sum of like-signed terms near 6e-5 at worst, however long it is. A multiple of any BLOCK_K.
+#define FOLD_K 2048
 
+// Names for vectors of LANES elements. With 8 lanes, WIDE(float) is float8, AS(int) is as_int8 and
+// CONVERT(char, _sat) is convert_char8_sat.
 #define PASTE(a, b, c) a##b##c
 #define EXPAND(a, b, c) PASTE(a, b, c)
 #define WIDE(name) EXPAND(name, LANES, )
@@ -24,17 +32,19 @@
 #if FLOAT_SUMS
 #define SUM float
 #else
-#define SUM uint  // Wraps.
+#define SUM uint  // Integer sums wrap, which only unsigned arithmetic guarantees.
 #endif
 typedef SUM sum_t;
 typedef WIDE(SUM) vector_t;
 typedef WIDE(uint) bits_t;
 
-// These three have twins in opencl.c.
+// These four must match the structs of the same names in arguments.h.
 typedef struct {
   ulong offset, row_stride, column_stride;
   uint type;
-  uint value;
+  uint buffer;
+  uint constant_bits;
+  uint padding;
 } operand_t;
 
 typedef struct {
@@ -44,11 +54,16 @@ typedef struct {
 
 typedef struct {
   ulong m, n, step_count;
+  step_t steps[TP_MAX_STEPS];
+} gemm_t;
+
+typedef struct {
+  ulong rows, channels;
+  operand_t input, mask, output;
   long causal_offset;
   float scale;
   uint flags;
-  step_t steps[TP_MAX_STEPS];
-} problem_t;
+} softmax_t;
 
 #define BUFFER_PARAMETERS                                                                   \
   global uchar *b0, global uchar *b1, global uchar *b2, global uchar *b3, global uchar *b4, \
@@ -62,8 +77,8 @@ typedef struct {
   ulong rows, columns;
   ulong row_stride, column_stride;
   uint type;
-  uint size;  // Of an element.
-  uint value;
+  uint element_bytes;
+  uint constant_bits;
 } matrix_t;
 
 // The part of a rows x columns operand from (row, column) on.
@@ -72,19 +87,20 @@ static matrix_t matrix_from(operand_t x, ulong rows, ulong columns, ulong row, u
   global uchar* const buffers[] = {BUFFERS};
   const uint size = x.type == TP_F32 || x.type == TP_I32 ? 4 : FLOAT_SUMS ? 2 : 1;
   const ulong offset = x.offset + row * x.row_stride + column * x.column_stride;
-  const matrix_t matrix = {buffers[x.type == TP_CONSTANT ? 0 : x.value] + offset * size,
+  const matrix_t matrix = {buffers[x.buffer] + offset * size,
                            rows - row,
                            columns - column,
                            x.row_stride,
                            x.column_stride,
                            x.type,
                            size,
-                           x.value};
+                           x.constant_bits};
   return matrix;
 }
 
 #if FLOAT_SUMS
 
+// The bits of an element that is narrower than a sum: f16 or bf16 here, and i8 or u8 below.
 #define NARROW ushort
 
 static vector_t widen(WIDE(ushort) bits, uint type) {
@@ -98,6 +114,7 @@ static WIDE(ushort) narrow(vector_t s, uint type) {
     EXPAND(vstore_half, LANES, _rte)(s, 0, (half*)&result);
     return result;
   }
+  // bf16 rounds to nearest even, but a NaN is only made quiet, since rounding could lose it.
   const bits_t bits = AS(uint)(s);
   const bits_t rounded = bits + 0x7FFF + (bits >> 16 & 1);
   return CONVERT(ushort, )(select(rounded, bits | 0x400000, isnan(s)) >> 16);
@@ -118,15 +135,17 @@ static WIDE(uchar) narrow(vector_t s, uint type) {
 
 #endif
 
-// LANES elements of a row from `column`, which must exist. Past the row's end they are arbitrary.
+// LANES elements of a row from `column`, which must exist. Lanes past the row's end repeat its
+// last.
 static vector_t load(matrix_t x, ulong row, ulong column) {
   if (x.type == TP_CONSTANT) {
-    return AS(SUM)((bits_t)x.value);
+    return AS(SUM)((bits_t)x.constant_bits);
   }
-  global const uchar* first = x.data + (row * x.row_stride + column * x.column_stride) * x.size;
+  global const uchar* first =
+      x.data + (row * x.row_stride + column * x.column_stride) * x.element_bytes;
   const uint last = min(x.columns - column, (ulong)LANES) - 1;
   const bool whole = x.column_stride == 1 && last == LANES - 1;
-  if (x.size == 4) {
+  if (x.element_bytes == 4) {
     global const sum_t* elements = (global const sum_t*)first;
     if (whole) {
       return WIDE(vload)(0, elements);
@@ -151,12 +170,12 @@ static vector_t load(matrix_t x, ulong row, ulong column) {
 }
 
 static void store(matrix_t x, ulong row, ulong column, vector_t s) {
-  global uchar* first = x.data + (row * x.row_stride + column * x.column_stride) * x.size;
+  global uchar* first = x.data + (row * x.row_stride + column * x.column_stride) * x.element_bytes;
   const uint count = min(x.columns - column, (ulong)LANES);
   const bool whole = x.column_stride == 1 && count == LANES;
-  if (x.size == 4 && whole) {
+  if (x.element_bytes == 4 && whole) {
     WIDE(vstore)(s, 0, (global sum_t*)first);
-  } else if (x.size == 4) {
+  } else if (x.element_bytes == 4) {
     sum_t lanes[LANES];
     WIDE(vstore)(s, 0, lanes);
     for (uint i = 0; i < count; i++) {
@@ -182,8 +201,18 @@ static vector_t multiply_add(vector_t a, vector_t b, vector_t s) {
   return a * b + s;
 }
 
+// What rounding lost when it gave `sum` for a + b (Knuth's two-sum), or 0 if the sum is not finite.
+static vector_t rounding_error(vector_t a, vector_t b, vector_t sum) {
+  const vector_t b_taken = sum - a;
+  const vector_t error = (a - (sum - b_taken)) + (b - b_taken);
+  return isfinite(error) ? error : 0.0f;
+}
+
+static vector_t times_sigmoid(vector_t factor, vector_t u) { return factor / (1.0f + exp(-u)); }
+
+// The steps whose meaning depends on the type of the sums.
 static vector_t apply_typed(uint kind, vector_t s, vector_t x) {
-  // Keeps -infinity times a gate of 0 from being NaN.
+  // At -infinity the gated activations multiply by 0, which must not give NaN.
   const vector_t finite = s < -FLT_MAX ? -FLT_MAX : s;
   switch (kind) {
     case TP_MIN:
@@ -196,16 +225,22 @@ static vector_t apply_typed(uint kind, vector_t s, vector_t x) {
       return finite * (0.5f * erfc(s * -M_SQRT1_2_F));
     case TP_TANH:
       return tanh(s);
-    default: {  // The rest are built on the sigmoid: 1 + tanh(u) = 2 * sigmoid(2 * u).
-      const vector_t u = kind == TP_GELU_TANH ? s * (1.5957691216f + 0.0713548163f * s * s) : s;
-      return (kind == TP_SIGMOID ? (vector_t)1.0f : finite) / (1.0f + exp(-u));
-    }
+    case TP_GELU_TANH:  // (1 + tanh(u)) / 2 is sigmoid(2 * u).
+      return times_sigmoid(finite, s * (1.5957691216f + 0.0713548163f * s * s));
+    case TP_SILU:
+      return times_sigmoid(finite, s);
+    case TP_SIGMOID:
+      return times_sigmoid(1.0f, s);
+    default:  // The host sends no other kind.
+      return s;
   }
 }
 
 #else
 
 static vector_t multiply_add(vector_t a, vector_t b, vector_t s) { return a * b + s; }
+
+static vector_t rounding_error(vector_t a, vector_t b, vector_t sum) { return 0; }
 
 static vector_t apply_typed(uint kind, vector_t s, vector_t x) {
   switch (kind) {
@@ -215,13 +250,16 @@ static vector_t apply_typed(uint kind, vector_t s, vector_t x) {
       return AS(uint)(max(AS(int)(s), AS(int)(x)));
     case TP_SHIFT_LEFT:
       return s << x;
-    default:
+    case TP_SHIFT_RIGHT:
       return AS(uint)(AS(int)(s) >> AS(int)(x));
+    default:  // The host sends no other kind.
+      return s;
   }
 }
 
 #endif
 
+// Applies any step but a product to one vector of sums.
 static vector_t apply(uint kind, vector_t s, matrix_t x, matrix_t y, uint row, uint column) {
   if (kind == TP_STORE) {
     store(x, row, column, s);
@@ -259,8 +297,8 @@ static void stage(matrix_t x, local vector_t* block, uint rows, uint vectors, ui
   }
 }
 
-// Adds in order of k, as the CPU kernels do.
-static void multiply_tile(vector_t* tile, local const sum_t* a, local const vector_t* b,
+// Adds `depth` products to each sum of a tile, in order of k.
+static void multiply_tile(vector_t* tile, local const sum_t* x, local const vector_t* y,
                           uint depth) {
   vector_t s[TILE_ROWS * TILE_VECTORS];
 #pragma unroll
@@ -270,8 +308,8 @@ static void multiply_tile(vector_t* tile, local const sum_t* a, local const vect
   for (size_t k = 0; k < depth; k++) {
 #pragma unroll
     for (uint i = 0; i < TILE_ROWS * TILE_VECTORS; i++) {
-      s[i] = multiply_add((vector_t)a[i / TILE_VECTORS * ITEMS_M * A_PITCH + k],
-                          b[k * PANEL_VECTORS + i % TILE_VECTORS * ITEMS_N], s[i]);
+      s[i] = multiply_add((vector_t)x[i / TILE_VECTORS * ITEMS_M * X_PITCH + k],
+                          y[k * PANEL_VECTORS + i % TILE_VECTORS * ITEMS_N], s[i]);
     }
   }
 #pragma unroll
@@ -280,12 +318,21 @@ static void multiply_tile(vector_t* tile, local const sum_t* a, local const vect
   }
 }
 
-// A group computes one BLOCK_M x BLOCK_N block. Its items take turns row by row and vector by
-// vector, so neighbours touch neighbouring memory.
-kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(constant problem_t* problem,
+// Moves partial sums into their totals, and keeps in each what its total was too coarse to take.
+static void fold(vector_t* sums, vector_t* totals, uint count, bool is_first) {
+  for (uint i = 0; i < count; i++) {
+    const vector_t before = is_first ? (vector_t)0 : totals[i];
+    totals[i] = before + sums[i];
+    sums[i] = rounding_error(before, sums[i], totals[i]);
+  }
+}
+
+// The items of a group take the block's rows and vectors in turn, so that neighbouring items touch
+// neighbouring memory.
+kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(constant gemm_t* problem,
                                                                     BUFFER_PARAMETERS) {
-  local vector_t a_block[BLOCK_M * A_PITCH / LANES];
-  local vector_t b_panel[BLOCK_K * PANEL_VECTORS];
+  local vector_t x_block[BLOCK_M * X_PITCH / LANES];
+  local vector_t y_panel[BLOCK_K * PANEL_VECTORS];
   const ulong m = problem->m;
   const ulong n = problem->n;
   const ulong blocks_n = (n + BLOCK_N - 1) / BLOCK_N;
@@ -295,32 +342,48 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(constant pro
   const uint item_n = get_local_id(0) % ITEMS_N;
   const uint tiles_m = min((m - row - 1) / (ITEMS_M * TILE_ROWS) + 1, (ulong)TILES_M);
   const uint tiles_n = min((n - column - 1) / (PANEL_VECTORS * LANES) + 1, (ulong)TILES_N);
+  const uint panel_sums = tiles_m * TILE_ROWS * TILE_VECTORS;
 
   vector_t sums[TILES_N][TILES_M * TILE_ROWS * TILE_VECTORS];
+  vector_t totals[TILES_N][TILES_M * TILE_ROWS * TILE_VECTORS];  // Only long products use them.
   for (uint panel = 0; panel < tiles_n; panel++) {
-    for (uint i = 0; i < tiles_m * TILE_ROWS * TILE_VECTORS; i++) {
+    for (uint i = 0; i < panel_sums; i++) {
       sums[panel][i] = 0;
     }
   }
   for (uint index = 0; index < problem->step_count; index++) {
     const step_t step = problem->steps[index];
     for (ulong k = 0; k < step.k; k += BLOCK_K) {
-      stage(matrix_from(step.x, m, step.k, row, k, BUFFERS), a_block, BLOCK_M, BLOCK_K / LANES,
-            A_PITCH / LANES);
+      stage(matrix_from(step.x, m, step.k, row, k, BUFFERS), x_block, BLOCK_M, BLOCK_K / LANES,
+            X_PITCH / LANES);
       for (uint panel = 0; panel < tiles_n; panel++) {
         stage(matrix_from(step.y, step.k, n, k, column + panel * PANEL_VECTORS * LANES, BUFFERS),
-              b_panel, BLOCK_K, PANEL_VECTORS, PANEL_VECTORS);
+              y_panel, BLOCK_K, PANEL_VECTORS, PANEL_VECTORS);
         barrier(CLK_LOCAL_MEM_FENCE);
         for (uint tile = 0; tile < tiles_m; tile++) {
           multiply_tile(&sums[panel][tile * TILE_ROWS * TILE_VECTORS],
-                        (local sum_t*)a_block + (tile * TILE_ROWS * ITEMS_M + item_m) * A_PITCH,
-                        b_panel + item_n, min(step.k - k, (ulong)BLOCK_K));
+                        (local sum_t*)x_block + (tile * TILE_ROWS * ITEMS_M + item_m) * X_PITCH,
+                        y_panel + item_n, min(step.k - k, (ulong)BLOCK_K));
         }
         barrier(CLK_LOCAL_MEM_FENCE);
+      }
+      const ulong done = k + BLOCK_K;
+      if (FLOAT_SUMS && done % FOLD_K == 0 && done < step.k) {
+        for (uint panel = 0; panel < tiles_n; panel++) {
+          fold(sums[panel], totals[panel], panel_sums, done == FOLD_K);
+        }
+      }
+    }
+    if (FLOAT_SUMS && step.k > FOLD_K) {
+      for (uint panel = 0; panel < tiles_n; panel++) {
+        for (uint i = 0; i < panel_sums; i++) {
+          sums[panel][i] += totals[panel][i];
+        }
       }
     }
     const matrix_t x = matrix_from(step.x, m, n, row, column, BUFFERS);
     const matrix_t y = matrix_from(step.y, m, n, row, column, BUFFERS);
+    // A product has been applied above. Any other step has k = 0, and is applied here.
     const uint rows = step.kind == TP_PRODUCT ? 0 : min(x.rows, (ulong)BLOCK_M);
     const uint columns = min(x.columns, (ulong)BLOCK_N);
     for (uint i = 0; i * ITEMS_M + item_m < rows; i++) {
@@ -364,24 +427,32 @@ static vector_t logits(matrix_t input, matrix_t mask, float scale, ulong column)
   }
   const int lane_numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   const int visible = min(input.columns - column, (ulong)LANES);
+  // Each pass must get the same logits, so the compiler is not left to choose whether to fuse.
   return WIDE(vload)(0, lane_numbers) < visible
-             ? multiply_add(load(input, 0, column), scale, load(mask, 0, column))
+             ? fma(load(input, 0, column), (vector_t)scale, load(mask, 0, column))
              : -INFINITY;
 }
 
-// A group takes one row. Step 0 holds the input and the mask, and step 1 the output.
-kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void softmax(constant problem_t* problem,
+// exp(x - shift). Rounding the difference would cost up to 4e-6 of the result, so that is put back.
+static vector_t shifted_exp(vector_t x, float shift) {
+  const vector_t difference = x - shift;
+  const vector_t power = exp(difference);
+  return multiply_add(power, rounding_error(x, -shift, difference), power);
+}
+
+// A group takes one row, in three passes: for the maximum, the sum and the output.
+kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void softmax(constant softmax_t* problem,
                                                                        BUFFER_PARAMETERS) {
   local float maxima[ITEMS];
   local float totals[ITEMS];
   const ulong row = get_group_id(0);
-  const ulong n = problem->n;
+  const ulong n = problem->channels;
   const ulong visible = problem->flags & TP_SOFTMAX_CAUSAL
                             ? clamp(add_sat(problem->causal_offset, (long)row + 1), 0L, (long)n)
                             : n;
-  const matrix_t input = matrix_from(problem->steps[0].x, problem->m, visible, row, 0, BUFFERS);
-  const matrix_t mask = matrix_from(problem->steps[0].y, problem->m, visible, row, 0, BUFFERS);
-  const matrix_t output = matrix_from(problem->steps[1].x, problem->m, n, row, 0, BUFFERS);
+  const matrix_t input = matrix_from(problem->input, problem->rows, visible, row, 0, BUFFERS);
+  const matrix_t mask = matrix_from(problem->mask, problem->rows, visible, row, 0, BUFFERS);
+  const matrix_t output = matrix_from(problem->output, problem->rows, n, row, 0, BUFFERS);
   const float scale = problem->scale;
   const ulong first = get_local_id(0) * LANES;
 
@@ -390,13 +461,14 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void softmax(constant 
     const vector_t x = logits(input, mask, scale, column);
     largest = x > largest ? x : largest;
   }
+  // A finite shift gives a fully masked row a total of 0, and not NaN.
   const float shift = fmax(reduce(largest, false, maxima), -FLT_MAX);
 
   // Kahan's summation keeps long rows accurate.
   vector_t sum = 0;
   vector_t excess = 0;
   for (ulong column = first; column < visible; column += ITEMS * LANES) {
-    const vector_t term = exp(logits(input, mask, scale, column) - shift) - excess;
+    const vector_t term = shifted_exp(logits(input, mask, scale, column), shift) - excess;
     const vector_t next = sum + term;
     excess = next - sum - term;
     sum = next;
@@ -407,8 +479,9 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void softmax(constant 
   const float divisor = total == 0 && problem->flags & TP_SOFTMAX_ZERO_MASKED_ROWS ? 1 : total;
   const float normalizer = logarithm ? log(divisor) : 1 / divisor;
   for (ulong column = first; column < n; column += ITEMS * LANES) {
-    const vector_t x = logits(input, mask, scale, column) - shift;
-    store(output, 0, column, logarithm ? x - normalizer : exp(x) * normalizer);
+    const vector_t x = logits(input, mask, scale, column);
+    store(output, 0, column,
+          logarithm ? x - shift - normalizer : shifted_exp(x, shift) * normalizer);
   }
 }
 
