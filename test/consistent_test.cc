@@ -1,11 +1,12 @@
 // XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC gives the same bits on every instruction set with FMA.
-// Products are compared with a scalar model. Softmax and convert are compared with recorded hashes,
-// which hold them to one answer on all sets; other tests check that the answer is accurate.
+// Float products are compared with a scalar model. The rest is compared with recorded hashes, which
+// hold it to one answer on all sets; other tests check that the answer is accurate.
 #include <gtest/gtest.h>
 
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <vector>
 
 #include "test/softmax_reference.h"
 #include "test/support/checks.h"
@@ -39,6 +40,146 @@ class Hash {
  private:
   uint64_t value_ = 0xCBF29CE484222325;
 };
+
+// The bias, then one fused multiply-add for each k in order, then the scale.
+float ModelSum(const Layer& layer, const Batch& batch, size_t i, size_t j) {
+  auto sum = static_cast<float>(layer.bias[j]);
+  for (size_t p = 0; p < layer.k; p++) {
+    sum = std::fmaf(static_cast<float>(batch.input[i * layer.k + p]),
+                    static_cast<float>(layer.Weight(p, j)), sum);
+  }
+  return layer.scales.size() != 0 ? sum * static_cast<float>(layer.scales[j]) : sum;
+}
+
+testing::AssertionResult FollowsTheModel(const Layer& layer, const Batch& batch) {
+  for (size_t index = 0; index < batch.output.size(); index++) {
+    const float sum = ModelSum(layer, batch, index / layer.n, index % layer.n);
+    if (batch.output[index] != RoundTo(batch.output.type(), sum)) {
+      return testing::AssertionFailure()
+             << Text("%s: output %zu is %a, not %a", layer.Describe().c_str(), index,
+                     batch.output[index], sum);
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+// Without the flag, the first three take thin kernels and the last one the fast f16 path.
+constexpr size_t kColumns[] = {2, 4, 10, 131};
+
+TEST_F(Consistent, FullyConnectedWithFloatInput) {
+  Random random(3);
+  for (const Variant& variant : Variants()) {
+    if (IsInteger(variant.input)) continue;
+    for (const size_t n : kColumns) {
+      Layer layer(variant, n < 16 ? 515 : 101, n, kConsistent | TP_FLAG_FAST_F16);
+      layer.Randomize(random, false);
+      const Batch batch = layer.RandomBatch(random.Size(1, 3), random, false);
+      ASSERT_OK(layer.RunOnce(batch));
+      ASSERT_TRUE(FollowsTheModel(layer, batch));
+    }
+  }
+}
+
+TEST_F(Consistent, WeightsThatArriveAtSetup) {
+  Random random(4);
+  for (const size_t n : kColumns) {
+    Layer layer(FindVariant("f32"), 515, n);
+    layer.Randomize(random, false);
+    const Batch batch = layer.RandomBatch(2, random, false);
+    const float* x = batch.input.as<float>();
+    const float* w = layer.kernel.as<float>();
+    float* y = batch.output.as<float>();
+    Owned<xnn_operator> op;
+    ASSERT_OK(
+        xnn_create_dynamic_fully_connected_nc_f32(-kInfinity, kInfinity, kConsistent, op.out()));
+    ASSERT_OK(xnn_reshape_dynamic_fully_connected_nc_f32(op.get(), 2, layer.k, n, layer.k, n,
+                                                         nullptr, nullptr));
+    ASSERT_OK(xnn_setup_dynamic_fully_connected_nc_f32(op.get(), nullptr, x, w,
+                                                       layer.bias.as<float>(), y));
+    ASSERT_OK(xnn_run_operator(op.get(), nullptr));
+    ASSERT_TRUE(FollowsTheModel(layer, batch));
+
+    layer.bias.Fill(0);
+    for (const bool constant : {false, true}) {
+      constexpr uint32_t kFlags = kConsistent | XNN_FLAG_TRANSPOSE_B;
+      ASSERT_OK(constant ? xnn_create_batch_matrix_multiply_nc_f32_const_weights(1, layer.k, n, w,
+                                                                                 kFlags, op.out())
+                         : xnn_create_batch_matrix_multiply_nc_f32(kFlags, op.out()));
+      ASSERT_OK(xnn_reshape_batch_matrix_multiply_nc_f32(op.get(), 0, nullptr, nullptr, 2, layer.k,
+                                                         n, nullptr, nullptr));
+      ASSERT_OK(xnn_setup_batch_matrix_multiply_nc_f32(op.get(), nullptr, x, w, y));
+      batch.output.Fill(kNaN);
+      ASSERT_OK(xnn_run_operator(op.get(), nullptr));
+      ASSERT_TRUE(FollowsTheModel(layer, batch));
+    }
+  }
+}
+
+TEST_F(Consistent, Gemm) {
+  Random random(5);
+  for (const char* name : {"f16", "f32", "bf16_f32"}) {
+    for (const size_t n : kColumns) {
+      Layer layer(FindVariant(name), n < 16 ? 515 : 101, n);
+      layer.Randomize(random, false);
+      const Batch batch = layer.RandomBatch(2, random, false);
+      const tp_matrix x = tp_row_major(batch.input.type(), batch.input.data(), layer.k);
+      const tp_matrix w = tp_column_major(layer.kernel.type(), layer.kernel.data(), layer.k);
+      Owned<tp_weights> weights;
+      ASSERT_OK(tp_pack_weights(layer.k, n, w, x.type, kConsistent, weights.out()));
+      for (const tp_step& product :
+           {tp_product(x, w, layer.k), tp_packed_product(x, weights.get())}) {
+        batch.output.Fill(kNaN);
+        const tp_step steps[] = {
+            tp_start(tp_per_column(layer.bias.type(), layer.bias.data())), product,
+            tp_store(tp_row_major(batch.output.type(), batch.output.data(), n))};
+        ASSERT_OK(tp_gemm(2, n, steps, 3, kConsistent, nullptr));
+        ASSERT_TRUE(FollowsTheModel(layer, batch));
+      }
+    }
+  }
+}
+
+TEST_F(Consistent, Activations) {
+  Random random(6);
+  const Array x = Array(TP_F32, 500).FillUniform(random, -12, 12);
+  const Array y(TP_F32, x.size());
+  const tp_matrix sums = tp_row_major(TP_F32, x.data(), x.size());
+  Hash hash;
+  for (const tp_step_kind kind : {TP_GELU, TP_GELU_TANH, TP_SILU, TP_SIGMOID, TP_TANH}) {
+    const tp_step steps[] = {tp_start(sums), tp_product(sums, sums, 0), tp_activation(kind),
+                             tp_store(tp_row_major(TP_F32, y.data(), y.size()))};
+    ASSERT_OK(tp_gemm(1, x.size(), steps, 4, kConsistent, nullptr));
+    hash.Add(y);
+  }
+  EXPECT_EQ(hash.value(), 0x63F874035FCD75FDU);
+}
+
+// The hash of the outputs of random layers of the variants with integer input, or with float input.
+uint64_t HashOfLayers(bool integer_input, size_t k, size_t n) {
+  Random random(7);
+  Hash hash;
+  for (const char* name :
+       integer_input
+           ? std::vector{"qd8_f32_qc8w", "qd8_f32_qc4w", "qd8_f32_qb4w", "qs8_qc8w", "qu8"}
+           : std::vector{"f16", "f32", "bf16_f32", "f32_qc8w", "f32_qc4w"}) {
+    Layer layer(FindVariant(name), k, n, kConsistent);
+    layer.Randomize(random, false);
+    // Blocks with scales of one size would add up exactly.
+    for (size_t i = 0; layer.variant->blocks() && i < layer.scales.size(); i++) {
+      layer.scales.Set(i, std::ldexp(layer.scales[i], static_cast<int>(random.Integer(-12, 0))));
+    }
+    const Batch batch = layer.RandomBatch(3, random, false);
+    EXPECT_TRUE(Succeeded(layer.RunOnce(batch)));
+    hash.Add(batch.output);
+  }
+  return hash.value();
+}
+
+TEST_F(Consistent, FullyConnectedWithIntegerInput) {
+  EXPECT_EQ(HashOfLayers(true, 352, 37), 0x955657C0E016EC36U);
+}
+
+TEST_F(Consistent, LongSums) { EXPECT_EQ(HashOfLayers(false, 9001, 3), 0x1B34B4B0EC70DC80U); }
 
 TEST_F(Consistent, Softmax) {
   Random random(1);

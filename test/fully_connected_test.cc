@@ -214,7 +214,15 @@ TEST(FullyConnected, RequantizesByTheCombinedScaleWhateverItsFactors) {
   const struct {
     float input, kernel, output;
     double steps;  // For a sum of 12.
-  } cases[] = {{-1, 1, 2, -6}, {1, -0.5F, 2, -3}, {-1, 1, -4, 3}, {0, 1, 1, 0}, {1, -300, 1, -999}};
+  } cases[] = {{-1, 1, 2, -6},
+               {1, -0.5F, 2, -3},
+               {-1, 1, -4, 3},
+               {0, 1, 1, 0},
+               {1, -300, 1, -999},
+               {0x1p-70F, 0x1p-70F, 0x1p-139F, 6},
+               {0x1p-128F, 1, 0x1p-126F, 3},
+               {1, 0x1p-128F, 0x1p-126F, 3},
+               {0x1p65F, 0x1p63F, 0x1p127F, 24}};
   for (const Variant& variant : Variants()) {
     if (variant.family != Family::kStaticInput) continue;
     for (const auto& c : cases) {

@@ -192,9 +192,9 @@ void CheckQuantizedWeights(const Layer& layer, const tp_matrix& b) {
       worst = std::max(worst, std::fabs(Element(b, p, j) - Dequantized(layer, p, j)));
     }
     const double slack = 1 + std::max(Ulp(layer.variant->scale, 1), 1e-4);
-    ASSERT_TRUE(std::isfinite(layer.scales[group]) && worst <= 0.5 * slack * largest / levels)
-        << Text("%s: group %zu is off by %g of %g", layer.Describe().c_str(), group, worst,
-                largest);
+    const double step = std::max<double>(largest / levels, FLT_MIN);
+    ASSERT_TRUE(std::isfinite(layer.scales[group]) && worst <= 0.5 * slack * step) << Text(
+        "%s: group %zu is off by %g of %g", layer.Describe().c_str(), group, worst, largest);
   }
 }
 
@@ -211,6 +211,36 @@ TEST(QuantizeWeights, StaysWithinHalfAStep) {
     ASSERT_OK(Quantize(format, matrix, layer));
     CheckQuantizedWeights(layer, matrix);
     ASSERT_OK(layer.RunOnce(layer.MakeBatch(1)));
+  }
+}
+
+TEST(QuantizeWeights, KeepsWeightsWhoseStepWouldBeSubnormal) {
+  Random random(4);
+  for (const tp_quantization format : kFormats) {
+    const Layer layer = QuantizedLayer(format, 64, 3);
+    const Array b = Array(TP_F32, 64 * 3).FillUniform(random, 2 * FLT_MIN, 6 * FLT_MIN);
+    const tp_matrix matrix = tp_row_major(TP_F32, b.data(), 3);
+    ASSERT_OK(Quantize(format, matrix, layer));
+    CheckQuantizedWeights(layer, matrix);
+  }
+}
+
+TEST(QuantizeWeights, RefusesBuffersThatOverlap) {
+  for (const tp_quantization format : kFormats) {
+    const Layer layer = QuantizedLayer(format, 64, 4);
+    // The values, the scales and b lie end to end, until one of them moves 4 bytes down.
+    const size_t values = layer.kernel.bytes(), scales = layer.scales.bytes();
+    const Array memory(TP_U8, values + scales + 64 * 4 * sizeof(float));
+    const auto quantize = [&](size_t values_at, size_t scales_at, size_t b_at) {
+      const tp_matrix b = tp_column_major(TP_F32, memory.as<char>() + b_at, 64);
+      return tp_quantize_weights(format, 64, 4, layer.block_size, b, memory.as<char>() + values_at,
+                                 memory.as<char>() + scales_at);
+    };
+    ExpectInvalid(quantize(0, values - 4, values + scales), {"scales overlaps values"});
+    ExpectInvalid(quantize(0, values, values + scales - 4), {"scales overlaps b"});
+    ExpectInvalid(quantize(scales, 0, values + scales - 4), {"values overlaps b"});
+    EXPECT_TRUE(AllAre(memory, 0));
+    ASSERT_OK(quantize(0, values, values + scales));
   }
 }
 
