@@ -77,6 +77,21 @@ TEST(FloatRange, ProductsThatUnderflowStayWithinTheBound) {
   }
 }
 
+// Each small term is under half a unit in the last place of the first, so its segment loses them
+// all.
+TEST(FloatRange, LongSumsLoseNoMoreThanASegment) {
+  constexpr size_t kK = 50000;
+  for (const size_t n : {1, 17}) {
+    const Layer layer(FindVariant("f32"), kK, n);
+    layer.kernel.Fill(1);
+    const Batch batch = layer.MakeBatch(1);
+    batch.input.Fill(0x1.FCp-25).Set(0, 1);
+    ASSERT_OK(layer.RunOnce(batch));
+    const Wide exact = 1 + (kK - 1) * 0x1.FCp-25L;
+    EXPECT_TRUE(Within(batch.output[0], exact, 4098 * kF32.rounding * exact));
+  }
+}
+
 TEST(FloatRange, FloatProducts) {
   Random random(1);
   size_t checked = 0;

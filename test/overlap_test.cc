@@ -105,6 +105,17 @@ TEST(Overlap, AgreesWithComparingEveryByte) {
   EXPECT_TRUE(overlapping > trials / 5 && overlapping < trials * 4 / 5);
 }
 
+TEST(Overlap, FindsElementsOfOneMatrixThatCoincide) {
+  Random random(8);
+  for (size_t trial = 0; trial < Trials(4000); trial++) {
+    const tp_matrix matrix = tp_strided(TP_U8, nullptr, random.Size(0, 12), random.Size(0, 12));
+    const View view = {matrix, random.Size(1, 6), random.Size(1, 6)};
+    ASSERT_EQ(tp_overlaps_itself(&matrix, view.rows, view.columns),
+              view.Bytes().size() != view.rows * view.columns)
+        << "trial " << trial;
+  }
+}
+
 // Visiting each row of these would take days.
 TEST(Overlap, SettlesTheUsualLayoutsAtAnySize) {
   constexpr size_t kRows = size_t{1} << 44, kColumns = 1000;

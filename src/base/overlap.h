@@ -46,3 +46,6 @@ TP_INLINE bool tp_overlap(struct tp_footprint a, struct tp_footprint b) {
   const struct tp_footprint stored[] = {a, b};
   return tp_elements_overlap(&stored[0], &stored[1]);
 }
+
+// Whether the strides put two elements of a matrix, which is not empty, in one place.
+bool tp_overlaps_itself(const struct tp_matrix* matrix, size_t rows, size_t columns);

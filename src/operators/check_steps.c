@@ -87,24 +87,6 @@ static enum xnn_status check_requantize(const struct list* list, const struct tp
   return xnn_status_success;
 }
 
-// Whether some i * row_stride equals some j * column_stride, other than at the origin.
-static bool overlaps_itself(const struct tp_matrix* matrix, size_t rows, size_t columns) {
-  const size_t row_stride = matrix->row_stride, column_stride = matrix->column_stride;
-  if ((rows > 1 && row_stride == 0) || (columns > 1 && column_stride == 0)) {
-    return true;
-  }
-  if (rows == 1 || columns == 1 || row_stride > (columns - 1) * column_stride) {
-    return false;
-  }
-  size_t divisor = row_stride;
-  for (size_t rest = column_stride; rest != 0;) {
-    const size_t next = divisor % rest;
-    divisor = rest;
-    rest = next;
-  }
-  return column_stride / divisor < rows && row_stride / divisor < columns;
-}
-
 // An elementwise operand may be the output itself, since each element is read before it is written.
 static bool is_output(const struct list* list, const struct tp_matrix* operand,
                       const struct tp_matrix* output) {
@@ -152,7 +134,7 @@ static enum xnn_status check_store(const struct list* list, size_t index) {
   if (list->m == 0 || list->n == 0) {
     return xnn_status_success;
   }
-  if (overlaps_itself(output, list->m, list->n)) {
+  if (tp_overlaps_itself(output, list->m, list->n)) {
     return TP_FAIL(invalid_parameter,
                    "strides %zu and %zu put two of the %zu x %zu outputs in one place",
                    output->row_stride, output->column_stride, list->m, list->n);

@@ -1,4 +1,4 @@
-// The passes that a softmax is made of. passes.core.c builds them for each instruction set.
+// The passes that a softmax is made of. passes.f16.c builds them for each instruction set.
 //
 // A logit is scale * input + mask, in f32. A reading pass turns input into logits or their
 // exponentials, and *stages* them: it leaves them in an f32 buffer, from which a writing pass makes
@@ -18,7 +18,7 @@ enum {
   TP_SOFTMAX_MAX_POWER = 256  // The largest magnitude of exp_staged's power.
 };
 
-// Past this sum, division_by() in passes.core.c would lose precision to underflow.
+// Past this sum, division_by() in passes.f16.c would lose precision to underflow.
 #define TP_SOFTMAX_SUM_LIMIT 0x1p100F
 
 // Whether the exp pass did a row accurately. With a sum of at least 1, an exponential that
