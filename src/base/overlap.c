@@ -98,10 +98,10 @@ bool tp_elements_overlap(const struct tp_footprint* a, const struct tp_footprint
 // Two elements coincide if some i * row_stride equals some j * column_stride, other than at 0.
 bool tp_overlaps_itself(const struct tp_matrix* matrix, size_t rows, size_t columns) {
   const size_t row_stride = matrix->row_stride, column_stride = matrix->column_stride;
-  if ((rows > 1 && row_stride == 0) || (columns > 1 && column_stride == 0)) {
-    return true;
+  if (row_stride == 0 || column_stride == 0) {
+    return (rows > 1 && row_stride == 0) || (columns > 1 && column_stride == 0);
   }
-  if (rows == 1 || columns == 1 || row_stride > (columns - 1) * column_stride) {
+  if (rows == 1 || row_stride > (columns - 1) * column_stride) {
     return false;
   }
   const size_t divisor = greatest_common_divisor(row_stride, column_stride);
