@@ -1,11 +1,18 @@
 // The planner is free to choose, because no plan changes a result.
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <cstdio>
+#include <string>
+#include <vector>
+
 #include "test/support/environment.h"
 #include "test/support/layer.h"
 
 extern "C" {
+#include "src/gemm/costs_figures.h"
 #include "src/operators/product_operator.h"
+#include "src/registry/registry.h"
 }
 
 namespace tilepack_test {
@@ -54,14 +61,18 @@ TEST(Plan, EveryChoiceGivesTheSameBits) {
   }
 }
 
+// Lent threads are taken on trust, so plans can be made for more cores than there are.
 tp_plan_info PlanFor(size_t m, size_t n, size_t k, size_t threads) {
+  const tp_threads lent = {
+      threads, [](void*, size_t, void (*)(void*, size_t), void*) { FAIL() << "planning ran work"; },
+      nullptr};
   // Planning reads no data, but refuses operands that overlap.
   const auto at = [](uintptr_t i) { return reinterpret_cast<const void*>(i << 58); };
   const tp_step steps[] = {
       tp_product(tp_row_major(TP_F32, at(1), k), tp_row_major(TP_F32, at(2), n), k),
       tp_store(tp_row_major(TP_F32, at(3), n))};
   tp_plan_info info = {};
-  EXPECT_TRUE(Succeeded(tp_gemm_plan(m, n, steps, 2, 0, Pool(threads), &info)));
+  EXPECT_TRUE(Succeeded(tp_gemm_plan(m, n, steps, 2, 0, tp_lend_threads(&lent), &info)));
   return info;
 }
 
@@ -82,6 +93,119 @@ TEST(Plan, ExistsForExtremeShapes) {
                 info.predicted_seconds > 0)
         << m << " x " << n << " x " << k;
   }
+}
+
+// Plans as if this processor had another name, and the caches of a Zen 5.
+class OnCore {
+ public:
+  explicit OnCore(const char* name) {
+    (void)snprintf(tp_cpu.core, sizeof(tp_cpu.core), "%s", name);
+    tp_cpu.l2_bytes = size_t{1} << 20;
+    tp_cpu.l3_bytes = size_t{32} << 20;
+    tp_load_costs();
+  }
+  OnCore(const OnCore&) = delete;
+  OnCore& operator=(const OnCore&) = delete;
+  ~OnCore() {
+    tp_cpu = real_;
+    tp_load_costs();
+  }
+
+ private:
+  const struct tp_cpu real_ = tp_cpu;
+};
+
+constexpr const char* kZen5 = "amd-1a";
+constexpr const char* kCortexA55 = "arm-41-d05";
+
+const tp_family& F32() { return *tp_kernels.families[tp_family_f32]; }
+
+// These compare what the model predicts, and time nothing.
+double PredictedGigabytesPerSecond(size_t threads) {
+  constexpr size_t kSide = 16384;
+  return 4e-9 * kSide * kSide / PlanFor(1, kSide, kSide, threads).predicted_seconds;
+}
+
+TEST(Plan, FollowsThePipesAndClockOfTheCore) {
+  // Each multiplier multiplies and adds a vector in each cycle.
+  const auto share_of_peak = [](const char* name, double multipliers, double gigahertz) {
+    const OnCore core(name);
+    const double peak = 2e9 * multipliers * gigahertz * F32().vector_columns;
+    return 2.0 * 960 * 1024 * 256 / PlanFor(960, 1024, 256, 1).predicted_seconds / peak;
+  };
+  for (const double share : {share_of_peak(kZen5, 2, 4.53), share_of_peak(kCortexA55, 1, 1.8)}) {
+    EXPECT_GT(share, 0.7);
+    EXPECT_LE(share, 1);
+  }
+}
+
+TEST(Plan, FollowsTheMemoryOfTheCore) {
+  const auto rate = [](const char* name) {
+    const OnCore core(name);
+    return PredictedGigabytesPerSecond(1);
+  };
+  EXPECT_LE(rate(kCortexA55), 6);
+  EXPECT_GT(rate(kZen5), 6);
+  EXPECT_LE(rate(kZen5), 46);
+}
+
+TEST(Plan, ThreadsShareMemoryBandwidth) {
+  const OnCore core(kZen5);
+  EXPECT_LE(PredictedGigabytesPerSecond(2), 54);
+  EXPECT_LE(PredictedGigabytesPerSecond(32), 4 * 54);
+  EXPECT_LE(PredictedGigabytesPerSecond(128), 8 * 54);
+  EXPECT_GT(PredictedGigabytesPerSecond(32), 2 * PredictedGigabytesPerSecond(2));
+}
+
+TEST(Plan, ManyThreadsGetEvenSharesOfALargeProduct) {
+  const OnCore core(kZen5);
+  constexpr size_t kSide = 4096;
+  const double alone = PlanFor(kSide, kSide, kSide, 1).predicted_seconds;
+  for (const size_t threads : {32, 96, 128}) {
+    const tp_plan_info info = PlanFor(kSide, kSide, kSide, threads);
+    EXPECT_EQ(info.threads, threads);
+    EXPECT_GE(tp_divide_up(kSide, info.block_m) * tp_divide_up(kSide, info.block_n), threads);
+    EXPECT_GE(std::min(info.block_m, info.block_n), 24U) << "slivers read too much for their work";
+    EXPECT_GT(alone / info.predicted_seconds, 0.6 * static_cast<double>(threads));
+    EXPECT_LT(PlanFor(64, 128, 128, threads).threads, threads) << "too small to wake them all";
+  }
+}
+
+// A tile that is wider than a panel streams several panels, which often share their cache sets.
+// Running it once for each row took up to six times as long as one tile of all the rows.
+TEST(Plan, AFewRowsTakeOneTile) {
+  for (const char* name : {"amd-19", kZen5, "no such core"}) {
+    const OnCore core(name);
+    for (size_t m = 2; m <= 4; m++) {
+      const std::string kernel = PlanFor(m, 4096, 4096, 1).kernel;
+      EXPECT_EQ(kernel.rfind("f32_gemm_" + std::to_string(m) + "x", 0), 0U)
+          << name << ": " << kernel;
+    }
+  }
+}
+
+TEST(Plan, SchedulesTakeTheCheapestKernels) {
+  const OnCore restores_the_costs(kZen5);
+  const tp_family& family = F32();
+  std::vector<tp_kernel_cost> costs;
+  for (size_t i = 0; i < family.kernel_count; i++) {
+    costs.push_back({family.kernels[i].rows == 3 ? 1.0F : 100.0F, 0});
+  }
+  tp_use_kernel_costs(&family, costs.data());
+  for (const size_t m : {3, 6, 15, 300}) {
+    const std::string kernel = PlanFor(m, family.panel_columns, 64, 1).kernel;
+    EXPECT_EQ(kernel.rfind("f32_gemm_3x", 0), 0U) << m << " rows take " << kernel;
+  }
+}
+
+TEST(Plan, SeparateAddersHideTheUnpackingOfWeights) {
+  const tp_family& family = *tp_kernels.families[tp_family_f32_qc4w];
+  tp_core core = *tp_find_core(kZen5);
+  const tp_kernel* kernel = &family.kernels[0];
+  const float with_adders = tp_derive_cost(&core, &family, kernel).slope;
+  core.adders = 0;
+  EXPECT_LT(with_adders, tp_derive_cost(&core, &family, kernel).slope);
+  EXPECT_EQ(tp_find_core("no such core")->adders, 0);
 }
 
 }  // namespace

@@ -24,14 +24,13 @@ class Core:
     model: str  # llvm-mca's name.
     title: str
     sets: tuple[str, ...]
-    vector_pipes: int
 
 
 OLDER_SETS = ("neon", "neonfp16arith", "neondot")
 CORES = (
-    Core("cortex-a55", "Cortex-A55", OLDER_SETS, 1),
-    Core("neoverse-n1", "Neoverse N1", OLDER_SETS, 2),
-    Core("neoverse-v2", "Neoverse V2", (*OLDER_SETS, "neonfhm", "neoni8mm"), 4),
+    Core("cortex-a55", "Cortex-A55", OLDER_SETS),
+    Core("neoverse-n1", "Neoverse N1", OLDER_SETS),
+    Core("neoverse-v2", "Neoverse V2", (*OLDER_SETS, "neonfhm", "neoni8mm")),
 )
 
 KERNEL = re.compile(r"(?P<family>\w+)_gemm_(?P<rows>\d+)x(?P<columns>\d+)__(?P<set>[a-z0-9]+)\w*")
@@ -178,24 +177,6 @@ def print_model(loops: Sequence[Loop]) -> None:
         print(f"  {loop.kernel:39}{loop.k:3}", *(f"{cells.get((i, loop), '-'):>12}" for i in CORES))
 
 
-def print_cost_rows(folders: Sequence[Path]) -> None:
-    """Prints the cycles per k of every NEON kernel, as cost_tables/arm_modelled.c holds them."""
-    # The first AArch64 build serves.
-    loops = next(filter(None, (neon_loops(loops_in(folder)) for folder in folders)), [])
-    # Every modelled core has the dot product, and so never runs plain NEON's int8 kernels.
-    loops = [loop for loop in loops if not (loop.family.startswith("i8") and loop.isa == "neon")]
-    slopes: dict[tuple[Core, Loop], float] = {}
-    for core in CORES:
-        able = [loop for loop in loops if loop.isa in core.sets]
-        for loop, cycles in zip(able, model_cycles(core, [i.body for i in able]), strict=True):
-            # Outside the loop, each block of 32 takes about one vector operation per sum.
-            folding = loop.rows * loop.columns / 32 if loop.family == "i8_qb4w" else 0
-            slopes[core, loop] = cycles / loop.k + folding / core.vector_pipes
-    for loop in loops:
-        figures = ", ".join(f"{slopes.get((core, loop), 0):.3g}" for core in CORES)
-        print(f"  X({loop.kernel}, {loop.rows * loop.columns}, {figures}) \\")
-
-
 def report(folder: Path, pattern: str | None, shows_loops: bool) -> bool:
     """Prints what there is to say of one build. Returns whether it is free of spills."""
     loops = [loop for loop in loops_in(folder) if re.search(pattern or "", loop.kernel)]
@@ -220,11 +201,7 @@ def main() -> int:
     parser.add_argument("folders", nargs="+", type=Path, metavar="BUILD_FOLDER")
     parser.add_argument("--kernels", metavar="REGEX", help="check and model just these")
     parser.add_argument("--show", action="store_true", help="print the loops' instructions")
-    parser.add_argument("--costs", action="store_true", help="print the modelled cost table")
     arguments = parser.parse_args()
-    if arguments.costs:
-        print_cost_rows(arguments.folders)
-        return 0
     results = [report(folder, arguments.kernels, arguments.show) for folder in arguments.folders]
     return 0 if all(results) else 1
 

@@ -1,13 +1,13 @@
 #include "src/gemm/calibrate.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "src/base/memory.h"
 #include "src/base/os.h"
 #include "src/base/parallel.h"
+#include "src/gemm/costs.h"
 #include "src/registry/registry.h"
 #include "src/rows/packer.h"
 
@@ -22,12 +22,12 @@ enum {
   TILES = 4,         // In one call.
   LONG_PARTS = 256,  // Multiply-adds per sum, at large k.
   MAX_STREAM_BYTES = 96 << 20,
+  SAMPLES = 5,
 };
 
 struct rig {
   char* memory;
   size_t bytes;
-  size_t samples;
   const struct tp_kernel* kernel;
   struct tp_strip strip;
   size_t stream_bytes;
@@ -44,8 +44,8 @@ static int compare_floats(const void* a, const void* b) {
 
 // The median time of one action, timed `repeats` at a time after `prepare`.
 static float time_of(action_fn action, size_t repeats, action_fn prepare, struct rig* rig) {
-  float times[TP_MAX_SAMPLES];
-  for (size_t sample = 0; sample < rig->samples; sample++) {
+  float times[SAMPLES];
+  for (size_t sample = 0; sample < SAMPLES; sample++) {
     prepare(rig);
     const double before_clock = nanoseconds();
     const double start = nanoseconds();
@@ -55,8 +55,8 @@ static float time_of(action_fn action, size_t repeats, action_fn prepare, struct
     const double elapsed = nanoseconds() - start - (start - before_clock);
     times[sample] = (float)((elapsed > 1 ? elapsed : 1) / (double)repeats);
   }
-  qsort(times, rig->samples, sizeof(times[0]), compare_floats);
-  return times[rig->samples / 2];
+  qsort(times, SAMPLES, sizeof(times[0]), compare_floats);
+  return times[SAMPLES / 2];
 }
 
 static void run_kernel(struct rig* rig) {
@@ -72,6 +72,12 @@ static void touch_lines(const char* memory, size_t bytes) {
 static void disturb_cache(struct rig* rig) { touch_lines(rig->memory + ZERO_AREA, AREA_BYTES / 2); }
 
 static void stream(struct rig* rig) { touch_lines(rig->memory, rig->stream_bytes); }
+
+// In a real run some of a tile's data is in L1 and some is not.
+static float tile_time(struct rig* rig, size_t repeats) {
+  const float warm = time_of(run_kernel, repeats, run_kernel, rig);
+  return (0.75F * warm + 0.25F * time_of(run_kernel, 1, disturb_cache, rig)) / (float)TILES;
+}
 
 static struct tp_kernel_cost measure_kernel(struct rig* rig, const struct tp_family* family,
                                             const struct tp_kernel* kernel) {
@@ -100,21 +106,20 @@ static struct tp_kernel_cost measure_kernel(struct rig* rig, const struct tp_fam
             .finish = &finish},
       .prefetch = {.address = (uintptr_t)zeros},
   };
-  // In a real run some of a tile's data is in L1 and some is not.
-  const float intercept =
-      (3 * time_of(run_kernel, 8, run_kernel, rig) + time_of(run_kernel, 1, disturb_cache, rig)) /
-      (4 * TILES);
+  const float intercept = tile_time(rig, 8);
   rig->strip.k = k;
-  const float whole =
-      (3 * time_of(run_kernel, 2, run_kernel, rig) + time_of(run_kernel, 1, disturb_cache, rig)) /
-      (4 * TILES);
+  const float whole = tile_time(rig, 2);
   rig->strip.c.finish = NULL;
+  // However noisy the clock, the loop is at least half of so long a tile.
+  return (struct tp_kernel_cost){fmaxf(whole - intercept, whole / 2) / (float)k, intercept};
+}
 
-  struct tp_kernel_cost cost = {
-      .slope = (whole > 2 * intercept ? whole - intercept : whole / 2) / (float)k,
-      .intercept = intercept};
-  (void)snprintf(cost.kernel, sizeof(cost.kernel), "%s", kernel->name);
-  return cost;
+static void calibrate_family(struct rig* rig, const struct tp_family* family) {
+  struct tp_kernel_cost costs[TP_MAX_KERNELS];
+  for (size_t i = 0; i < family->kernel_count; i++) {
+    costs[i] = measure_kernel(rig, family, &family->kernels[i]);
+  }
+  tp_use_kernel_costs(family, costs);
 }
 
 enum { PATCH_ROWS = 64, PATCH_COLUMNS = 256, PATCH_BYTES = PATCH_ROWS * PATCH_COLUMNS * 4 };
@@ -150,53 +155,68 @@ static float read_rate(struct rig* rig, size_t bytes) {
   return (float)bytes / time_of(stream, 1, stream, rig);
 }
 
-// With no second core free, one wake takes a whole time slice. The figure in use then stays.
-static float wake_time(struct rig* rig) {
-  float time = TP_READ(tp_costs.machine[tp_wake_time]);
-  rig->pool = pthreadpool_create(2);
-  if (tp_pool_threads(rig->pool) > 1) {
-    const double deadline = nanoseconds() + 2e7;
-    for (size_t quick = 0; nanoseconds() < deadline;) {
-      const double start = nanoseconds();
-      wake(rig);
-      quick = nanoseconds() - start < 2e4 ? quick + 1 : 0;
-      if (quick == 16) {
-        // Two threads may be neighbours now, but the scheduler can move them apart.
-        time = fmaxf(time_of(wake, 2, wake, rig), 1000);
-        break;
-      }
-    }
-  }
-  pthreadpool_destroy(rig->pool);
-  return time;
+static void stream_half(const void* context, size_t task, void* scratch) {
+  (void)scratch;
+  const struct rig* rig = context;
+  touch_lines(rig->memory + task * (rig->bytes / 2), rig->bytes / 2);
 }
 
-enum xnn_status tp_measure_costs(const struct tp_family* const* families, size_t family_count,
-                                 size_t samples, struct tp_kernel_cost* kernels,
-                                 struct tp_cost_table* table) {
-  struct rig rig = {
-      .bytes = tp_min(tp_max(3 * tp_cpu.l3_bytes, (size_t)16 << 20), MAX_STREAM_BYTES),
-      .samples = samples};
+static void stream_in_pair(struct rig* rig) {
+  (void)tp_run_tasks((struct tp_tasks){stream_half, rig, 2, 2, 0}, rig->pool, 0);
+}
+
+// With no second core free, one wake takes a whole time slice.
+static bool has_second_core(struct rig* rig) {
+  const double deadline = nanoseconds() + 2e7;
+  size_t quick = 0;
+  while (tp_pool_threads(rig->pool) > 1 && quick < 16 && nanoseconds() < deadline) {
+    const double start = nanoseconds();
+    wake(rig);
+    quick = nanoseconds() - start < 2e4 ? quick + 1 : 0;
+  }
+  return quick == 16;
+}
+
+// Without a second core, the wake time and the gain from a second thread stay as they are.
+static void measure_threads(struct rig* rig, float* figures) {
+  const float alone = figures[tp_memory_rate];
+  float gain =
+      TP_READ(tp_costs.machine[tp_pair_memory_rate]) / TP_READ(tp_costs.machine[tp_memory_rate]);
+  figures[tp_wake_time] = TP_READ(tp_costs.machine[tp_wake_time]);
+  rig->pool = pthreadpool_create(2);
+  if (has_second_core(rig)) {
+    // Two threads may be neighbours now, but the scheduler can move them apart.
+    figures[tp_wake_time] = fmaxf(time_of(wake, 2, wake, rig), 1000);
+    gain = (float)rig->bytes / time_of(stream_in_pair, 1, wake, rig) / alone;
+  }
+  pthreadpool_destroy(rig->pool);
+  figures[tp_pair_memory_rate] = alone * fminf(fmaxf(gain, 1), 2);
+}
+
+enum xnn_status tp_calibrate_costs(void) {
+  struct rig rig = {.bytes =
+                        tp_min(tp_max(3 * tp_cpu.l3_bytes, (size_t)16 << 20), MAX_STREAM_BYTES)};
   rig.memory = tp_allocate(rig.bytes, "calibration");
   if (rig.memory == NULL) {
     return xnn_status_out_of_memory;
   }
   memset(rig.memory, 0, rig.bytes);
 
-  *table = (struct tp_cost_table){.core = tp_cpu.core, .kernels = kernels};
   const tp_float_mode caller = tp_enter_kernel_float_mode();
-  for (size_t f = 0; f < family_count; f++) {
-    for (size_t i = 0; families[f] != NULL && i < families[f]->kernel_count; i++) {
-      kernels[table->kernel_count++] = measure_kernel(&rig, families[f], &families[f]->kernels[i]);
+  for (size_t id = 0; id < TP_FAMILY_COUNT; id++) {
+    if (tp_kernels.families[id] != NULL) {
+      calibrate_family(&rig, tp_kernels.families[id]);
     }
   }
-  table->machine[tp_convert_rate] = (float)PATCH_BYTES / time_of(convert, 4, convert, &rig);
-  table->machine[tp_pack_rate] = (float)PATCH_BYTES / time_of(pack, 4, pack, &rig);
-  table->machine[tp_l3_rate] =
+  float figures[TP_MACHINE_FIGURES];
+  figures[tp_convert_rate] = (float)PATCH_BYTES / time_of(convert, 4, convert, &rig);
+  figures[tp_pack_rate] = (float)PATCH_BYTES / time_of(pack, 4, pack, &rig);
+  figures[tp_l3_rate] =
       read_rate(&rig, tp_min(tp_min(4 * tp_cpu.l2_bytes, tp_cpu.l3_bytes), rig.bytes));
-  table->machine[tp_memory_rate] = read_rate(&rig, rig.bytes);
+  figures[tp_memory_rate] = read_rate(&rig, rig.bytes);
   tp_write_float_mode(caller);
-  table->machine[tp_wake_time] = wake_time(&rig);
+  measure_threads(&rig, figures);
+  tp_use_machine(figures);
   tp_free(rig.memory);
   return xnn_status_success;
 }

@@ -80,7 +80,8 @@ static struct tp_choice first_guess(const struct tp_job* job) {
              !family->has_lanes_along_k) {
     choice.block_k = tp_cpu.l2_bytes / 8 / strip_bytes_per_k;
     choice.block_n = tp_cpu.l2_bytes / 1024;
-  } else if (job->m > FEW_ROWS && job->n > 4 * panel && 4 * k * strip_bytes_per_k <= TP_L1_BYTES) {
+  } else if (tp_has_512_bits(family) && job->m > FEW_ROWS && job->n > 4 * panel &&
+             4 * k * strip_bytes_per_k <= TP_L1_BYTES) {
     // Short tiles are mostly stores, which need all that L2 can take. So weights stay in L1.
     choice.block_n = tp_max(TP_L1_BYTES / 2 / (k * weight_bits / 8 + 8), 4 * panel);
   }
@@ -120,8 +121,6 @@ enum move {
   more_n,
   toggle_packing,
   toggle_copying,
-  narrower,
-  wider,
   MOVES,
 };
 
@@ -148,15 +147,9 @@ static bool apply_move(const struct tp_job* job, const struct tp_plan* plan, enu
     case toggle_packing:
       choice->packs_weights = !choice->packs_weights;
       return !product->is_packed;
-    case toggle_copying:
+    default:
       choice->copies_input = !choice->copies_input;
       return tp_reads_in_place(product->layout.family, &product->a, product->layout.k);
-    case narrower:
-      choice->strip_columns /= 2;
-      return choice->strip_columns >= product->layout.family->panel_columns;
-    default:
-      choice->strip_columns *= 2;
-      return choice->strip_columns <= tp_widest_tile(product->layout.family);
   }
 }
 

@@ -7,15 +7,15 @@
 TP_INLINE void tp_multiply_strip(const struct tp_family* family, size_t width,
                                  struct tp_strip* strip, size_t rows) {
   const struct tp_schedule* schedule = tp_schedule_for(family, width);
-  size_t row = 0;
-  if (rows > TP_SCHEDULED_ROWS) {
-    const struct tp_kernel* kernel = &family->kernels[TP_READ(schedule->first[0])];
-    row = tp_main_tiles(rows, kernel->rows) * kernel->rows;
-    kernel->run(strip, 0, row);
-  }
-  while (row < rows) {
-    const struct tp_kernel* kernel = &family->kernels[TP_READ(schedule->first[rows - row])];
-    kernel->run(strip, row, row + kernel->rows);
-    row += kernel->rows;
+  for (size_t row = 0, end = 0; row < rows; row = end) {
+    const bool has_many = rows - row > TP_SCHEDULED_ROWS;
+    const size_t index = TP_READ(schedule->first[has_many ? 0 : rows - row]);
+    const struct tp_kernel* kernel = &family->kernels[index];
+    end += (has_many ? tp_main_tiles(rows, kernel->rows) : 1) * kernel->rows;
+    // One call takes all its tiles that follow each other, so that they can share unpacked weights.
+    while (end < rows && TP_READ(schedule->first[rows - end]) == index) {
+      end += kernel->rows;
+    }
+    kernel->run(strip, row, end);
   }
 }
