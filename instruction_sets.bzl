@@ -23,6 +23,7 @@ INSTRUCTION_SETS = [
     ("avx", "x86_64", "f32 f16", "-mavx"),
     ("f16c", "x86_64", "f16", "-mavx -mf16c"),
     ("avx2", "x86_64", "f32 f16 i32 dot8 dot16", "-mavx2 -mfma -mf16c"),
+    ("avxvnni", "x86_64", "dot8 dot16", "-mavx2 -mfma -mf16c -mavxvnni"),
     ("avx512", "x86_64", "f32 f16 i32 dot8 dot16", "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mbmi2 -mfma -mf16c"),
     ("avx512vnni", "x86_64", "dot8 dot16", "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mbmi2 -mfma -mf16c -mavx512vnni"),
     ("avx512bf16", "x86_64", "dotbf16", "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mbmi2 -mfma -mf16c -mavx512bf16"),

@@ -9,8 +9,7 @@ target_compile_definitions(compare PRIVATE
   TILEPACK_BENCH_CASES="${CMAKE_CURRENT_SOURCE_DIR}/cases.txt")
 find_path(ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl.h HINTS ENV ONEDNN_ROOT PATH_SUFFIXES include)
 if(ONEDNN_INCLUDE_DIR)
-  set_source_files_properties(compare/onednn.cc PROPERTIES
-    COMPILE_OPTIONS "-isystem;${ONEDNN_INCLUDE_DIR}")
+  target_include_directories(compare SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
 endif()
 
 # Passes if every type gives right results. No time is judged.

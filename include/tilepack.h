@@ -23,6 +23,10 @@ extern "C" {
 // int16 on x86, f16 sums on Arm. See docs/accuracy.md.
 #define TP_FLAG_FAST_F16 0x40000000
 
+// The same for f32 and bf16 weights, which it keeps as block-scaled int16 on x86. The relative
+// error is about 1e-4.
+#define TP_FLAG_FAST_F32 0x20000000
+
 // ---- Errors ----
 
 // Why this thread's latest failed call failed, or "" if none has.
@@ -92,7 +96,7 @@ static inline struct tp_matrix tp_constant(double value) {
 struct tp_weights;
 
 // Copies the k x n matrix `b`, for products whose left-hand side has `input_type`.
-// flags: TP_FLAG_FAST_F16, XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC.
+// flags: TP_FLAG_FAST_F16, TP_FLAG_FAST_F32, XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC.
 enum xnn_status tp_pack_weights(size_t k, size_t n, struct tp_matrix b, enum tp_type input_type,
                                 uint32_t flags, struct tp_weights** weights_out);
 

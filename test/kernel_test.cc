@@ -113,7 +113,7 @@ Layer::Layer(const tp_family& family, size_t m, size_t n, size_t k, Random& rand
     source.input_scale = source.output_scale = 1;
     finish.output_zero_point = static_cast<int>(random.Integer(-20, 20));
     output_type = TP_I8;
-  } else if (tp_type_in(TP_F16, family.output_types) && random.OneIn(2)) {
+  } else if (tp_type_in(TP_F16, family.output_types) && random.OneIn(2) && F16TiesRoundToEven()) {
     output_type = TP_F16;
   }
   for (size_t row = 0; form == tp_dynamic_input && row < m; row++) {

@@ -86,7 +86,7 @@ def run(*command: str, text: str = "") -> str:
 
 
 def parse(listing: str) -> Code:
-    return [(int(at, 16), " ".join(line.split())) for at, line in INSTRUCTION.findall(listing)]
+    return [(int(at, 16), " ".join(line.removeprefix("{vex}").split())) for at, line in INSTRUCTION.findall(listing)]
 
 
 def functions_in(folder: Path, objects: str) -> Iterator[tuple[str, Code]]:

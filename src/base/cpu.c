@@ -21,8 +21,8 @@ struct tp_cpu tp_cpu;
 
 #if defined(__x86_64__)
 
-static const char* const isa_names[] = {"portable", "avx",        "f16c",      "avx2",
-                                        "avx512",   "avx512vnni", "avx512bf16"};
+static const char* const isa_names[] = {"portable", "avx",    "f16c",       "avx2",
+                                        "avxvnni",  "avx512", "avx512vnni", "avx512bf16"};
 
 struct cpuid {
   unsigned eax, ebx, ecx, edx;
@@ -51,6 +51,7 @@ static unsigned saved_registers(struct cpuid basic) {
 static void detect_features(bool have_cpuinfo) {
   (void)have_cpuinfo;
   const struct cpuid basic = read_cpuid(1, 0), extended = read_cpuid(7, 0);
+  const struct cpuid further = extended.eax >= 1 ? read_cpuid(7, 1) : (struct cpuid){0};
   const unsigned saved = saved_registers(basic);
 
   bool* supports = tp_cpu.supports;
@@ -58,17 +59,20 @@ static void detect_features(bool have_cpuinfo) {
   supports[tp_isa_f16c] = supports[tp_isa_avx] && has_all(basic.ecx, bit_F16C);
   supports[tp_isa_avx2] =
       supports[tp_isa_f16c] && has_all(basic.ecx, bit_FMA) && has_all(extended.ebx, bit_AVX2);
+  supports[tp_isa_avxvnni] = supports[tp_isa_avx2] && has_all(further.eax, bit_AVXVNNI);
   supports[tp_isa_avx512] =
       supports[tp_isa_avx2] && has_all(saved, ZMM_STATE) &&
       has_all(extended.ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL | bit_BMI2);
   supports[tp_isa_avx512vnni] = supports[tp_isa_avx512] && has_all(extended.ecx, bit_AVX512VNNI);
-  supports[tp_isa_avx512bf16] =
-      supports[tp_isa_avx512] && extended.eax >= 1 && has_all(read_cpuid(7, 1).eax, bit_AVX512BF16);
+  supports[tp_isa_avx512bf16] = supports[tp_isa_avx512] && has_all(further.eax, bit_AVX512BF16);
 
   // AMD's cores differ by family, and Intel's by model.
   const unsigned family = ((basic.eax >> 8) & 0xF) + ((basic.eax >> 20) & 0xFF);
   const unsigned model = ((basic.eax >> 4) & 0xF) | ((basic.eax >> 12) & 0xF0);
-  if (read_cpuid(0, 0).ebx == signature_AMD_ebx) {
+  const bool is_amd = read_cpuid(0, 0).ebx == signature_AMD_ebx;
+  // In LLVM's model of Sapphire Rapids a vdpbf16ps takes two cycles, and two multiply-adds one.
+  tp_cpu.has_fast_bf16_pairs = is_amd;
+  if (is_amd) {
     (void)snprintf(tp_cpu.core, sizeof(tp_cpu.core), "amd-%x", family);
   } else {
     (void)snprintf(tp_cpu.core, sizeof(tp_cpu.core), "x86-%x-%x", family, model);

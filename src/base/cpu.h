@@ -11,6 +11,7 @@ enum tp_isa {
   tp_isa_avx,
   tp_isa_f16c,
   tp_isa_avx2,
+  tp_isa_avxvnni,
   tp_isa_avx512,
   tp_isa_avx512vnni,
   tp_isa_avx512bf16,
@@ -29,10 +30,11 @@ enum { TP_L1_BYTES = 32 << 10 };
 
 struct tp_cpu {
   bool supports[TP_ISA_COUNT];
-  enum tp_isa max_isa;  // TILEPACK_MAX_ISA
-  size_t l2_bytes;      // One core's share.
-  size_t l3_bytes;      // The last level, whole.
-  char core[32];        // Names the microarchitecture, such as "amd-1a" or "arm-41-d0c".
+  bool has_fast_bf16_pairs;  // Whether vdpbf16ps beats the two multiply-adds that it replaces.
+  enum tp_isa max_isa;       // TILEPACK_MAX_ISA
+  size_t l2_bytes;           // One core's share.
+  size_t l3_bytes;           // The last level, whole.
+  char core[32];             // Names the microarchitecture, such as "amd-1a" or "arm-41-d0c".
 };
 
 // Valid once tp_cpu_detect() has succeeded.

@@ -64,7 +64,11 @@ TP_INLINE void add_block(struct shape wide, vu32* totals, tile_t sums, const str
             : v_splat(1);
     FOR_EACH(v, wide.vectors) {
       vu32* total = &totals[m * wide.vectors + v];
-      *total = (vu32)v_fma(block_sum(sums[m], v), w_scales[v] * a_scale, (vf32)*total);
+      const vf32 sum = block_sum(sums[m], v);
+      // The product of the two scales could underflow where the result does not.
+      *total = family.scaling == tp_weight_and_input_scales
+                   ? (vu32)v_fma(sum * w_scales[v], a_scale, (vf32)*total)
+                   : (vu32)v_fma(sum, w_scales[v], (vf32)*total);
     }
   }
 }

@@ -8,7 +8,7 @@
 
 #define SKELETON_TRAITS
 
-// A lane of f16 can only come from the first 16 registers, which gcc may otherwise give to sums.
+// gcc may otherwise give sums all the registers that f16 input can use.
 TP_INLINE void make_room_for_input(struct shape shape) {
   if (family.input_type == TP_F16 && shape.rows * shape.vectors > 8) {
     __asm__ volatile("" : : : "v8", "v9", "v10", "v11", "v12", "v13", "v14", "v15");
@@ -23,6 +23,9 @@ TP_INLINE void multiply_iteration(struct shape shape, tile_t sums, struct cursor
   vu32 input[MAX_ROWS];
   FOR_EACH(m, shape.rows) {
     input[m] = v_load_low(at->a[m] + at->a_offset, k * tp_type_bytes(family.input_type));
+    if (family.input_type == TP_F16) {
+      __asm__ volatile("" : "+x"(input[m]));  // A lane of f16 must be in the first 16 registers.
+    }
   }
   FOR_EACH(part, k / family.part_k) {
     FOR_EACH(v, shape.vectors) {

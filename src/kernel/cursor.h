@@ -80,12 +80,12 @@ TP_INLINE void leave_part(struct shape shape, struct cursor* at, size_t part) {
   }
 }
 
-// A short tile may be alone on its strip, and so fetches as much as it reads. Tall ones share the
-// work, and each fetch half.
+// A tile that is alone on its strip must fetch as much as it reads. AVX2's always do, which costs
+// little. With 32 registers, tall tiles count on sharing the work, and each fetch half.
 TP_INLINE void prefetch(struct shape shape, struct cursor* at, const struct tp_strip* strip) {
   const size_t bytes = shape.loop_k / unit_k() * family.panel_columns * family.unit_bytes;
-  const size_t lines =
-      tp_divide_up(bytes, shape.rows <= 4 && LANES > 4 ? TP_CACHE_LINE : 2 * TP_CACHE_LINE);
+  const bool fetches_all = LANES == 8 || (LANES == 16 && shape.rows <= 4);
+  const size_t lines = tp_divide_up(bytes, fetches_all ? TP_CACHE_LINE : 2 * TP_CACHE_LINE);
   FOR_EACH(p, panels_of(shape)) {
     FOR_EACH(line, lines) {
       __builtin_prefetch((const void*)(at->prefetch.address + p * strip->b.values.panel_stride +

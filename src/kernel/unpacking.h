@@ -4,7 +4,6 @@
 #pragma once
 
 #include "src/kernel/tile.h"
-#include "src/kernel/views.h"
 
 // clang-format off
 #define UNPACKING_PANEL V2

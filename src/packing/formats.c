@@ -15,8 +15,8 @@ static bool may_differ_by_processor(const struct tp_layer* layer) {
   return (layer->flags & XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC) == 0;
 }
 
-// Whether all the values have the converter's `property`. It stops at the first that lacks it.
-static bool all_values_are(unsigned property, const struct tp_weights_source* source) {
+// It stops at the first value that lacks the property.
+static bool all_values_are(enum tp_property property, const struct tp_weights_source* source) {
   const struct tp_values* values = &source->values;
   const bool runs_along_k = values->k_stride == 1;
   size_t lines = runs_along_k ? source->layer.n : source->layer.k;
@@ -34,9 +34,9 @@ static bool all_values_are(unsigned property, const struct tp_weights_source* so
     for (size_t line = 0; line < lines && holds; line++) {
       for (size_t i = 0; i < length && holds; i += run) {
         const size_t index = group * source->group_stride + line * line_stride + i * step;
-        holds = tp_kernels.converter->survey(
-                    (const char*)values->data + index * tp_type_bytes(values->type), values->type,
-                    run, property) != 0;
+        holds = tp_kernels.converter->all_have(
+            property, (const char*)values->data + index * tp_type_bytes(values->type), values->type,
+            run);
       }
     }
   }
@@ -87,15 +87,18 @@ static bool is_exact_in_f16(const struct tp_family* family, const struct tp_laye
          all_values_are(TP_EXACT_IN_F16, source);
 }
 
-static bool wants_fast_f16(const struct tp_layer* layer) {
-  return (layer->flags & TP_FLAG_FAST_F16) != 0 && may_differ_by_processor(layer);
+static bool wants_speed(const struct tp_layer* layer) {
+  const uint32_t flag = layer->encoding == tp_f16_weights ? TP_FLAG_FAST_F16 : TP_FLAG_FAST_F32;
+  return (layer->flags & flag) != 0 && may_differ_by_processor(layer);
 }
 
 static bool wants_i16(const struct tp_family* family, const struct tp_layer* layer,
                       const struct tp_weights_source* source) {
   (void)family;
-  return wants_fast_f16(layer) && source != NULL && layer->k >= MIN_I16_K &&
-         layer->n >= MIN_I16_N && all_values_are(TP_FINITE_IN_F16, source);
+  const enum tp_property property =
+      layer->encoding == tp_f16_weights ? TP_FINITE_IN_F16 : TP_ORDINARY_SIZE;
+  return wants_speed(layer) && source != NULL && layer->k >= MIN_I16_K && layer->n >= MIN_I16_N &&
+         all_values_are(property, source);
 }
 
 static bool has_same_input(const struct tp_family* family, const struct tp_layer* layer,
@@ -106,12 +109,13 @@ static bool has_same_input(const struct tp_family* family, const struct tp_layer
 
 static bool wants_f16_sums(const struct tp_family* family, const struct tp_layer* layer,
                            const struct tp_weights_source* source) {
-  return wants_fast_f16(layer) && has_same_input(family, layer, source);
+  return wants_speed(layer) && has_same_input(family, layer, source);
 }
 
 static bool can_multiply_pairs(const struct tp_family* family, const struct tp_layer* layer,
                                const struct tp_weights_source* source) {
-  return may_differ_by_processor(layer) && has_same_input(family, layer, source);
+  return tp_cpu.has_fast_bf16_pairs && may_differ_by_processor(layer) &&
+         has_same_input(family, layer, source);
 }
 
 // ---- The table ----
@@ -130,6 +134,7 @@ enum {
 const struct tp_format tp_formats[] = {
     //  weights input      family     when                packer       input stager
     ROW(f32,    FLOAT,     f32_thin,  has_few_columns,    as_they_are, converting),
+    ROW(f32,    FLOAT,     i16,       wants_i16,          i16_blocks,  i16),
     ROW(f32,    FLOAT,     f32_bf16w, is_exact_in_bf16,   as_they_are, converting),
     ROW(f32,    FLOAT,     f32_f16w,  is_exact_in_f16,    as_they_are, converting),
     ROW(f32,    FLOAT,     f32,       NULL,               as_they_are, converting),
@@ -142,6 +147,7 @@ const struct tp_format tp_formats[] = {
 
     ROW(bf16,   FLOAT,     f32_thin,  has_few_columns,    as_they_are, converting),
     ROW(bf16,   FLOAT,     bf16,      can_multiply_pairs, as_they_are, converting),
+    ROW(bf16,   FLOAT,     i16,       wants_i16,          i16_blocks,  i16),
     ROW(bf16,   FLOAT,     f32_bf16w, NULL,               as_they_are, converting),
 
     ROW(f64,    FLOAT,     f64,       NULL,               as_they_are, converting),

@@ -144,7 +144,7 @@ static void write_i16(char* to, const struct tp_input_view* view, const struct t
       float* scales = (float*)(void*)(row + view->scales_offset);
       tp_kernels.quantizer->to_i16_blocks(
           (int16_t*)(void*)row + patches.first_k, scales + patches.first_k / TP_I16_BLOCK,
-          patch->data + i * patch->stride, patch->type, patch->columns);
+          patch->data + i * patch->stride, patch->type, patch->columns, TP_I16_INPUT_FACTOR);
     }
   }
 }

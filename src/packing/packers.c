@@ -57,7 +57,7 @@ static void pack_i16_rows(const struct tp_packed* packed, const struct tp_rows* 
   for (size_t row = 0; row < rows->rows; row++) {
     tp_kernels.quantizer->to_i16_blocks((int16_t*)(void*)(quantized + row * TP_GATHERED_STRIDE),
                                         scales[row], rows->data + row * rows->stride, rows->type,
-                                        rows->columns);
+                                        rows->columns, TP_I16_WEIGHTS_FACTOR);
   }
   const struct tp_panel panel = tp_panel_at(&packed->weights, first_k, column);
   tp_kernels.packer->transpose(

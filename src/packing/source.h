@@ -44,7 +44,7 @@ struct tp_layer {
   enum tp_encoding encoding;
   enum tp_input_form form;
   enum tp_type input_type;
-  uint32_t flags;  // TP_FLAG_FAST_F16, XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC
+  uint32_t flags;  // The fast flags, and XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC
 };
 
 struct tp_weights_source {

@@ -1,9 +1,9 @@
 #include "src/registry/registry.h"
 
 extern const struct tp_kernel_set tp_kernels_portable, tp_kernels_avx, tp_kernels_f16c,
-    tp_kernels_avx2, tp_kernels_avx512, tp_kernels_avx512vnni, tp_kernels_avx512bf16,
-    tp_kernels_neon, tp_kernels_neonfp16arith, tp_kernels_neondot, tp_kernels_neonfhm,
-    tp_kernels_neoni8mm;
+    tp_kernels_avx2, tp_kernels_avxvnni, tp_kernels_avx512, tp_kernels_avx512vnni,
+    tp_kernels_avx512bf16, tp_kernels_neon, tp_kernels_neonfp16arith, tp_kernels_neondot,
+    tp_kernels_neonfhm, tp_kernels_neoni8mm;
 
 const struct tp_kernel_set* const tp_built_kernels[TP_ISA_COUNT] = {
     [tp_isa_portable] = &tp_kernels_portable,
@@ -15,6 +15,9 @@ const struct tp_kernel_set* const tp_built_kernels[TP_ISA_COUNT] = {
 #endif
 #ifdef TP_BUILT_avx2
     [tp_isa_avx2] = &tp_kernels_avx2,
+#endif
+#ifdef TP_BUILT_avxvnni
+    [tp_isa_avxvnni] = &tp_kernels_avxvnni,
 #endif
 #ifdef TP_BUILT_avx512
     [tp_isa_avx512] = &tp_kernels_avx512,

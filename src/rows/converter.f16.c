@@ -1,5 +1,7 @@
 #include "src/rows/converter.h"
 
+#include <float.h>
+
 #include "src/simd/integer.h"
 
 // The elements that convert_vector() takes at a time.
@@ -71,31 +73,40 @@ static void convert(void* out, size_t out_stride, tp_element to, const struct tp
   }
 }
 
-// Each property gathers the bits that would disprove it.
-TP_INLINE unsigned survey_as(const char* values, tp_element type, size_t count,
-                             unsigned properties) {
+// Any bit that is set shows a value that lacks the property.
+TP_INLINE vu32 evidence_against(enum tp_property property, vf32 v) {
+  const vf32 size = v_abs(v);
+  switch (property) {
+    case TP_EXACT_IN_BF16:
+      return (vu32)v << 16;
+    case TP_EXACT_IN_F16:
+      return (vu32)v ^ (vu32)v_widen_f16(v_narrow_f16(v));
+    case TP_FINITE_IN_F16:
+      return (vu32) ~(size < 65520.0F);
+    default:
+      return (vu32)(~(size <= 0x1p100F) | ((size >= FLT_MIN) & (size < 0x1p-100F)));
+  }
+}
+
+TP_INLINE bool all_have_as(tp_element type, enum tp_property property, const char* values,
+                           size_t count) {
   enum { VALUES_PER_LOOK = 512 };
-  for (size_t i = 0; i < count && properties != 0;) {
-    vu32 not_bf16 = {0}, not_f16 = {0}, not_finite = {0};
+  for (size_t i = 0; i < count;) {
+    vu32 evidence = {0};
     for (const size_t end = tp_min(count, i + VALUES_PER_LOOK); i < end; i += LANES) {
       const char* p = values + i * tp_type_bytes(type);
       const vu32 v = i + LANES <= count ? v_load_as(type, p, LANES) : v_load_as(type, p, count - i);
-      not_bf16 |= v << 16;
-      if ((properties & TP_EXACT_IN_F16) != 0) {
-        not_f16 |= v ^ (vu32)v_widen_f16(v_narrow_f16((vf32)v));
-      }
-      not_finite |= (vu32) ~(v_abs((vf32)v) < 65520.0F);
+      evidence |= evidence_against(property, (vf32)v);
     }
-    properties &=
-        ~((v_any(not_bf16) ? TP_EXACT_IN_BF16 : 0U) | (v_any(not_f16) ? TP_EXACT_IN_F16 : 0U) |
-          (v_any(not_finite) ? TP_FINITE_IN_F16 : 0U));
+    if (v_any(evidence)) {
+      return false;
+    }
   }
-  return properties;
+  return true;
 }
 
-static unsigned survey(const void* values, tp_element type, size_t count, unsigned properties) {
-  return type == TP_F16 ? survey_as(values, TP_F16, count, properties)
-                        : survey_as(values, TP_F32, count, properties);
+static bool all_have(enum tp_property property, const void* values, tp_element type, size_t count) {
+  return FOR_FLOAT_TYPE(all_have_as, type, property, values, count);
 }
 
 static int32_t sum(const void* values, tp_element type, size_t count) {
@@ -111,4 +122,4 @@ static int32_t sum(const void* values, tp_element type, size_t count) {
   return (int32_t)(((vu32)v_reduce(V_SUM_U32, (vf32)lanes))[0] - bias * (uint32_t)i);
 }
 
-const struct tp_converter TP_FOR_ISA(tp_converter) = {SIMD_HAS_F16, convert, survey, sum};
+const struct tp_converter TP_FOR_ISA(tp_converter) = {SIMD_HAS_F16, convert, all_have, sum};

@@ -11,7 +11,12 @@ struct tp_rows {
   tp_element type;
 };
 
-enum { TP_EXACT_IN_BF16 = 1, TP_EXACT_IN_F16 = 2, TP_FINITE_IN_F16 = 4 };
+enum tp_property {
+  TP_EXACT_IN_BF16,
+  TP_EXACT_IN_F16,
+  TP_FINITE_IN_F16,
+  TP_ORDINARY_SIZE,  // Zero, or from 2^-100 to 2^100 in magnitude. Subnormals count as zero.
+};
 
 struct tp_converter {
   bool has_f16_instructions;
@@ -20,8 +25,8 @@ struct tp_converter {
   // a u8 stands for its value minus 128. Nibbles widen to u8, from an even index.
   void (*convert)(void* to, size_t to_stride, tp_element to_type, const struct tp_rows* from);
 
-  // Returns those of the `properties` that hold for all of `count` f16 or f32 values.
-  unsigned (*survey)(const void* values, tp_element type, size_t count, unsigned properties);
+  // Whether each of `count` f16, bf16 or f32 values has the property.
+  bool (*all_have)(enum tp_property property, const void* values, tp_element type, size_t count);
 
   // The wrapping sum of `count` i8 or u8 values.
   int32_t (*sum)(const void* values, tp_element type, size_t count);

@@ -2,12 +2,6 @@
 
 #include "src/simd/integer.h"
 
-// Calls an inline function whose first parameter is a float type, with that type as a constant.
-#define FOR_FLOAT_TYPE(function, type, ...)           \
-  ((type) == TP_F32   ? function(TP_F32, __VA_ARGS__) \
-   : (type) == TP_F16 ? function(TP_F16, __VA_ARGS__) \
-                      : function(TP_BF16, __VA_ARGS__))
-
 TP_INLINE vf32 load(tp_element type, const char* row, size_t index, size_t count) {
   return (vf32)v_load_as(type, row + index * tp_type_bytes(type), count);
 }
@@ -109,48 +103,70 @@ static void to_qd8(void* to, size_t to_stride, tp_element to_type, const struct 
                  params);
 }
 
-// The least scale that brings a block's 2-norm to 46300 and its largest value to
-// 32767. Rounding adds under 6 to the norm, and 46306^2 < 2^31, so by Cauchy-Schwarz
-// the dot product of two such blocks cannot overflow.
-TP_INLINE float block_scale(float largest, float squares) {
-  if (isnan(squares) || isinf(largest)) {
-    return NAN;
-  }
-  // The squares of extreme f32 values leave the range; sqrt(128) * largest also bounds the norm.
-  const bool is_extreme = largest < 0x1p-50F || largest > 0x1p50F;
-  const float by_norm = is_extreme ? largest * (11.32F / 46300) : sqrtf(squares) * (1.0F / 46300);
-  const float by_largest = largest * (1.0F / 32767);
-  const float scale = by_norm > by_largest ? by_norm : by_largest;
-  return tp_round_up_to_bf16(scale > FLT_MIN ? scale : FLT_MIN);
-}
-
+// The least step that brings a block's 2-norm to 46300 and its largest value to 32767, or NaN if a
+// value is not finite. Rounding adds under 6 to the norm, and 46306^2 < 2^31, so by Cauchy-Schwarz
+// the dot product of two such blocks cannot overflow. The step is 0 if the squares left the range
+// of f32, or if there are only zeros.
 TP_INLINE float measure_block(tp_element type, const char* block, size_t count) {
-  vf32 largest = {0}, squares = {0};
+  vf32 sizes = {0}, squares = {0};
   for (size_t i = 0; i < count; i += LANES) {
     const vf32 v =
         i + LANES <= count ? load(type, block, i, LANES) : load(type, block, i, count - i);
-    largest = v_max(largest, v_abs(v));
+    sizes = v_max(sizes, v_abs(v));
     squares = v_fma(v, v, squares);
   }
-  return block_scale(v_reduce(V_MAX, largest)[0], v_reduce(V_SUM, squares)[0]);
+  const float largest = v_reduce(V_MAX, sizes)[0], norm = sqrtf(v_reduce(V_SUM, squares)[0]);
+  if (isnan(norm) || isinf(largest)) {
+    return NAN;
+  }
+  if (largest < 0x1p-40F || largest > 0x1p56F) {
+    return 0;
+  }
+  const float by_norm = norm * (1.0F / 46300), by_largest = largest * (1.0F / 32767);
+  return tp_round_up_to_bf16(by_norm > by_largest ? by_norm : by_largest);
 }
 
-// Two loops, so that one block's long wait for its scale overlaps the next block's.
+// Quantizes a copy of the block that a power of two has brought nearer to 1. Returns the scale.
+TP_NOINLINE float quantize_extreme_block(int16_t* to, const char* block, tp_element type,
+                                         size_t count, float scale_factor) {
+  vf32 copy[TP_I16_BLOCK / LANES], sizes = {0};
+  for (size_t i = 0; i < count; i += LANES) {
+    copy[i / LANES] = FOR_FLOAT_TYPE(load, type, block, i, tp_min(count - i, LANES));
+    sizes = v_max(sizes, v_abs(copy[i / LANES]));
+  }
+  const float shift = v_reduce(V_MAX, sizes)[0] > 1 ? 0x1p-88F : 0x1p88F;
+  for (size_t i = 0; i < count; i += LANES) {
+    copy[i / LANES] *= shift;
+  }
+  // A scale under FLT_MIN would be flushed to zero.
+  const float least_step = FLT_MIN * fmaxf(shift / scale_factor, 1);
+  const float step = fmaxf(measure_block(TP_F32, (const char*)copy, count), least_step);
+  map_row(TP_F32, (char*)to, TP_I16, (const char*)copy, count, 1.0F / step, 0, 0);
+  return step * (scale_factor / shift);
+}
+
+// Two loops, so that one block's long wait for its step overlaps the next block's.
 TP_INLINE void to_i16_blocks_as(tp_element type, int16_t* to, float* scales, const char* row,
-                                size_t count) {
+                                size_t count, float scale_factor) {
   for (size_t i = 0; i < count; i += TP_I16_BLOCK) {
     scales[i / TP_I16_BLOCK] =
         measure_block(type, row + i * tp_type_bytes(type), tp_min(count - i, TP_I16_BLOCK));
   }
-  for (size_t i = 0; i < count; i += TP_I16_BLOCK) {
-    map_row(type, (char*)(to + i), TP_I16, row + i * tp_type_bytes(type),
-            tp_min(count - i, TP_I16_BLOCK), 1.0F / scales[i / TP_I16_BLOCK], 0, 0);
+  for (size_t i = 0; i < count; i += TP_I16_BLOCK, scales++) {
+    const char* block = row + i * tp_type_bytes(type);
+    const size_t size = tp_min(count - i, TP_I16_BLOCK);
+    if (*scales == 0) {
+      *scales = quantize_extreme_block(to + i, block, type, size, scale_factor);
+    } else {
+      map_row(type, (char*)(to + i), TP_I16, block, size, 1.0F / *scales, 0, 0);
+      *scales *= scale_factor;
+    }
   }
 }
 
 static void to_i16_blocks(int16_t* to, float* scales, const void* row, tp_element type,
-                          size_t count) {
-  FOR_FLOAT_TYPE(to_i16_blocks_as, type, to, scales, row, count);
+                          size_t count, float scale_factor) {
+  FOR_FLOAT_TYPE(to_i16_blocks_as, type, to, scales, row, count, scale_factor);
 }
 
 const struct tp_row_quantizer TP_FOR_ISA(tp_quantizer) = {"quantize__" TP_QUOTE(TP_ISA),

@@ -35,6 +35,12 @@ static inline struct xnn_quantization_params tp_qd8_params(struct tp_range range
   return (struct xnn_quantization_params){INT8_MIN + (int32_t)(0.5F - range.lowest / scale), scale};
 }
 
+// A step of int16 is some 2^12 times smaller than the values, and so would underflow for the least
+// inputs that f32 can hold. The input's scales borrow range from those of the weights, which take
+// the exact path unless they are of TP_ORDINARY_SIZE.
+#define TP_I16_INPUT_FACTOR 0x1p11F
+#define TP_I16_WEIGHTS_FACTOR 0x1p-11F
+
 struct tp_row_quantizer {
   const char* name;
 
@@ -45,7 +51,9 @@ struct tp_row_quantizer {
   void (*to_qd8)(void* to, size_t to_stride, tp_element to_type, const struct tp_rows* from,
                  const struct xnn_quantization_params* params);
 
-  // Stores the row as int16, with a scale per block that is exact in bf16, or NaN if a
-  // value is not finite. The dot product of any two blocks fits in 32 bits.
-  void (*to_i16_blocks)(int16_t* to, float* scales, const void* row, tp_element type, size_t count);
+  // Stores the row as int16, such that the dot product of any two blocks fits in 32 bits. A block's
+  // scale is its step times `scale_factor`, one of the two above. It is exact in bf16, or NaN if a
+  // value is not finite.
+  void (*to_i16_blocks)(int16_t* to, float* scales, const void* row, tp_element type, size_t count,
+                        float scale_factor);
 };

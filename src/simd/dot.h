@@ -8,7 +8,14 @@
 
 #include "src/simd/integer.h"
 
-#if defined(__AVX512VNNI__)
+#if SIMD_HAS_VNNI
+
+// Assemblers pick AVX-512's encoding unless they are told otherwise.
+#if SIMD_LANES == 16
+#define VNNI_ENCODING ""
+#else
+#define VNNI_ENCODING "%{vex%} "
+#endif
 
 #define DOT_K 4
 #define DOT_INPUT_TYPE TP_U8
@@ -22,12 +29,12 @@ TP_INLINE vu32 v_dot_nibbles(const char* p, bool high) {
 
 // The intrinsics make gcc copy the sums between registers.
 TP_INLINE vu32 v_dot_i8(vu32 sums, vu32 w, vu32 a) {
-  __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(w));
+  __asm__(VNNI_ENCODING "vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(w));
   return sums;
 }
 
 TP_INLINE vu32 v_dot_i16(vu32 sums, vu32 w, vu32 a) {
-  __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(w));
+  __asm__(VNNI_ENCODING "vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(w));
   return sums;
 }
 

@@ -40,6 +40,12 @@
 #define SIMD_HAS_FMA 0
 #endif
 
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+#define SIMD_HAS_VNNI 1
+#else
+#define SIMD_HAS_VNNI 0
+#endif
+
 #define SIMD_BYTES (4 * SIMD_LANES)
 enum { LANES = SIMD_LANES };
 
@@ -189,6 +195,12 @@ TP_INLINE void v_store_as(tp_element type, void* p, vu32 v, size_t count) {
   }
   v_store_bytes(p, v, count * tp_type_bytes(type));
 }
+
+// Calls an inline function whose first parameter is a float type, with that type as a constant.
+#define FOR_FLOAT_TYPE(function, type, ...)           \
+  ((type) == TP_F32   ? function(TP_F32, __VA_ARGS__) \
+   : (type) == TP_F16 ? function(TP_F16, __VA_ARGS__) \
+                      : function(TP_BF16, __VA_ARGS__))
 
 // NaN in `v` passes through.
 TP_INLINE vf32 v_clamp(vf32 v, vf32 low, vf32 high) { return v_min(high, v_max(low, v)); }
