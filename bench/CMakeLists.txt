@@ -21,6 +21,9 @@ endif()
 tilepack_program(kernel_bench SOURCES gemm*.cc softmax*.cc compare/tensor.cc
   LIBRARIES tilepack_internal benchmark::benchmark_main)
 
+tilepack_program(attention_bench SOURCES attention*.cc compare/peak.cc compare/tensor.cc
+  LIBRARIES tilepack)
+
 if(TARGET tilepack-queue)
   tilepack_program(queue_bench SOURCES queue*.cc
     LIBRARIES tilepack-queue ${OpenCL_LIBRARY} ${CMAKE_DL_LIBS})

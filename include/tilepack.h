@@ -1,5 +1,5 @@
 // What Tilepack offers beyond XNNPACK's API: a fused matrix multiply, a fused
-// softmax, weight quantization, and a view of the planner's decisions.
+// softmax, attention, norms, weight quantization, and a view of the planner's decisions.
 //
 // Call xnn_initialize() first. Any call here may be made from several threads
 // at once. Strides count elements.
@@ -47,6 +47,8 @@ enum tp_type {
   TP_I8,
   TP_U8,
   TP_I32,
+  // GGUF's Q8_0: each 32 values are an f16 scale and 32 int8. Only for attention's keys and values.
+  TP_I8_BLOCKS,
 };
 
 // Element (i, j) is data[i * row_stride + j * column_stride]. A stride of 0
@@ -261,6 +263,94 @@ enum xnn_status tp_softmax(const struct tp_softmax_problem* problem, pthreadpool
 
 // Returns what tp_softmax() would, without touching any matrix.
 enum xnn_status tp_softmax_check(const struct tp_softmax_problem* problem);
+
+// ---- Attention ----
+
+// Element (b, h, p, c) is data[b * batch_stride + h * head_stride + p * position_stride + c]. A
+// stride of 0 repeats. For TP_I8_BLOCKS, strides and sizes are multiples of 32.
+struct tp_tensor {
+  enum tp_type type;
+  const void* data;
+  size_t batch_stride;
+  size_t head_stride;
+  size_t position_stride;
+};
+
+// A dense [batch][heads][positions][size] array.
+static inline struct tp_tensor tp_by_head(enum tp_type type, const void* data, size_t heads,
+                                          size_t positions, size_t size) {
+  const struct tp_tensor tensor = {type, data, heads * positions * size, positions * size, size};
+  return tensor;
+}
+
+// A [batch][positions][row_stride] array with the heads side by side, as in a projection's output.
+static inline struct tp_tensor tp_by_position(enum tp_type type, const void* data, size_t positions,
+                                              size_t row_stride, size_t size) {
+  const struct tp_tensor tensor = {type, data, positions * row_stride, size, row_stride};
+  return tensor;
+}
+
+// A query sees no key after its own position. The last query is at the position of the last key.
+#define TP_ATTENTION_CAUSAL 0x1
+
+// output = softmax(scale * q * k^T + mask) * v, for each head of each sequence. A query that sees
+// no key gives zeros. The output may be the same tensor as q. See docs/attention.md.
+struct tp_attention_problem {
+  size_t batch_size;
+  size_t heads;
+  size_t kv_heads;  // Each serves heads / kv_heads heads in a row. 0 stands for `heads`.
+  size_t queries;
+  size_t keys;
+  size_t head_size;
+  size_t value_size;        // 0 stands for head_size.
+  struct tp_tensor q;       // [batch_size][heads][queries][head_size]: f16, bf16 or f32.
+  struct tp_tensor k;       // [batch_size][kv_heads][keys][head_size]: those, or TP_I8_BLOCKS.
+  struct tp_tensor v;       // [batch_size][kv_heads][keys][value_size]: likewise.
+  struct tp_tensor output;  // [batch_size][heads][queries][value_size]: f16, bf16 or f32.
+  // [batch_size][heads][queries][keys], or TP_NONE. Floats are added, and -infinity hides a key.
+  // In TP_U8, 0 hides a key and any other value leaves it.
+  struct tp_tensor mask;
+  const size_t* key_lengths;  // How many of the keys each sequence has, or NULL for all.
+  size_t window;              // Unless 0, hides the keys this far or farther from the query.
+  float scale;                // 0 stands for 1 / sqrt(head_size).
+  float softcap;              // Unless 0, a score s becomes softcap * tanh(s / softcap).
+  const float* sinks;         // For each head, the logit of a key whose value is 0; or NULL.
+  // TP_ATTENTION_CAUSAL, TP_FLAG_FAST_F16, TP_FLAG_FAST_F32, XNN_FLAG_DONT_SPIN_WORKERS,
+  // XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC
+  uint32_t flags;
+};
+
+enum xnn_status tp_attention(const struct tp_attention_problem* problem, pthreadpool_t threadpool);
+
+// Returns what tp_attention() would. Of the arrays, it reads only key_lengths.
+enum xnn_status tp_attention_check(const struct tp_attention_problem* problem);
+
+// ---- Norms ----
+
+// Each row of x = input + residual is normalized, multiplied by `weight` and added to `bias`.
+// Matrices are f16, bf16 or f32, with a column stride of 1. `output` and `sum` may each be the same
+// matrix as `input` or `residual`.
+struct tp_norm_problem {
+  size_t rows;
+  size_t channels;
+  struct tp_matrix input;
+  struct tp_matrix residual;  // Of the input's type, or TP_NONE.
+  struct tp_matrix sum;       // Receives x, in the input's type; or TP_NONE. Needs a residual.
+  struct tp_matrix weight;    // tp_per_column(), or TP_NONE.
+  struct tp_matrix bias;      // Likewise.
+  struct tp_matrix output;
+  float epsilon;   // May be 0: a row without any spread then normalizes to zeros.
+  uint32_t flags;  // XNN_FLAG_DONT_SPIN_WORKERS
+};
+
+// Normalizes to (x - mean(x)) / sqrt(variance(x) + epsilon).
+enum xnn_status tp_layer_norm(const struct tp_norm_problem* problem, pthreadpool_t threadpool);
+
+// Normalizes to x / sqrt(mean(x * x) + epsilon).
+enum xnn_status tp_rms_norm(const struct tp_norm_problem* problem, pthreadpool_t threadpool);
+
+// Returns what either norm would, without touching any matrix.
+enum xnn_status tp_norm_check(const struct tp_norm_problem* problem);
 
 // ---- Threads ----
 

@@ -4,7 +4,7 @@
 
 const char* tp_type_name(enum tp_type type) {
   static const char* const names[] = {"none", "constant", "f16", "bf16", "f32",
-                                      "f64",  "i8",       "u8",  "i32"};
+                                      "f64",  "i8",       "u8",  "i32",  "i8 blocks"};
   return (size_t)type < TP_COUNT(names) ? names[type] : "unknown";
 }
 

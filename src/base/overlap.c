@@ -15,7 +15,7 @@ struct sum {
   size_t count;
 };
 
-static size_t greatest_common_divisor(size_t a, size_t b) {
+size_t tp_greatest_common_divisor(size_t a, size_t b) {
   while (b != 0) {
     const size_t rest = a % b;
     a = b;
@@ -90,7 +90,7 @@ bool tp_elements_overlap(const struct tp_footprint* a, const struct tp_footprint
   // the search would try every row in vain.
   size_t divisor = sum.count != 0 ? (size_t)sum.terms[0].stride : 1;
   for (size_t i = 1; i < sum.count; i++) {
-    divisor = greatest_common_divisor((size_t)sum.terms[i].stride, divisor);
+    divisor = tp_greatest_common_divisor((size_t)sum.terms[i].stride, divisor);
   }
   return high - high % (int64_t)divisor >= low && can_land(sum.terms, sum.count, low, high);
 }
@@ -104,6 +104,6 @@ bool tp_overlaps_itself(const struct tp_matrix* matrix, size_t rows, size_t colu
   if (rows == 1 || row_stride > (columns - 1) * column_stride) {
     return false;
   }
-  const size_t divisor = greatest_common_divisor(row_stride, column_stride);
+  const size_t divisor = tp_greatest_common_divisor(row_stride, column_stride);
   return column_stride / divisor < rows && row_stride / divisor < columns;
 }

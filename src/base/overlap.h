@@ -33,6 +33,8 @@ TP_INLINE struct tp_footprint tp_array_footprint(const void* data, size_t bytes)
   return (struct tp_footprint){(uintptr_t)data, data != NULL ? bytes : 0, bytes, 1, 0, 1, 0};
 }
 
+size_t tp_greatest_common_divisor(size_t a, size_t b);
+
 // tp_overlap() for footprints whose spans meet.
 bool tp_elements_overlap(const struct tp_footprint* a, const struct tp_footprint* b);
 

@@ -10,6 +10,10 @@ extern const struct tp_converter TP_FOR_ISA(tp_converter);
 extern const struct tp_row_quantizer TP_FOR_ISA(tp_quantizer);
 extern const struct tp_epilogue TP_FOR_ISA(tp_epilogue);
 extern const struct tp_softmax_kernels TP_FOR_ISA(tp_softmax_kernels);
+extern const struct tp_logit_loops TP_FOR_ISA(tp_logit_loops);
+extern const struct tp_column_loops TP_FOR_ISA(tp_column_loops);
+extern const struct tp_dot_loops TP_FOR_ISA(tp_dot_loops);
+extern const struct tp_normalizer TP_FOR_ISA(tp_normalizer);
 
 // clang-format off
 const struct tp_kernel_set TP_FOR_ISA(tp_kernels) = {
@@ -24,6 +28,10 @@ const struct tp_kernel_set TP_FOR_ISA(tp_kernels) = {
     .converter = &TP_FOR_ISA(tp_converter),
     .quantizer = &TP_FOR_ISA(tp_quantizer),
     .softmax = &TP_FOR_ISA(tp_softmax_kernels),
+    .logits = &TP_FOR_ISA(tp_logit_loops),
+    .columns = &TP_FOR_ISA(tp_column_loops),
+    .dots = &TP_FOR_ISA(tp_dot_loops),
+    .normalizer = &TP_FOR_ISA(tp_normalizer),
 #endif
 #ifdef TP_GROUP_i32
     TP_I32_FAMILIES(LIST_FAMILY)

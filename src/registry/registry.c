@@ -65,6 +65,10 @@ struct tp_kernel_set tp_best_kernels(enum tp_isa max_isa) {
     TAKE(quantizer);
     TAKE(epilogue);
     TAKE(softmax);
+    TAKE(logits);
+    TAKE(columns);
+    TAKE(dots);
+    TAKE(normalizer);
   }
   return best;
 }

@@ -12,6 +12,10 @@ struct tp_kernel_set {
   const struct tp_row_quantizer* quantizer;
   const struct tp_epilogue* epilogue;
   const struct tp_softmax_kernels* softmax;
+  const struct tp_logit_loops* logits;
+  const struct tp_column_loops* columns;
+  const struct tp_dot_loops* dots;
+  const struct tp_normalizer* normalizer;
 };
 
 // By instruction set; NULL where the compiler could not build one.

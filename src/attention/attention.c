@@ -1,0 +1,53 @@
+#include "src/attention/attention.h"
+
+#include <math.h>
+
+#include "src/base/pool.h"
+
+enum {
+  // Up to this many rows in a group do not repay copying its keys and values.
+  FEW_ROWS = 12,
+  // Work is counted in multiply-adds. Reading an element of a key takes as long as this many.
+  READING_WORK = 4,
+  // The least work that is worth another thread.
+  THREAD_WORK = 100000,
+  // A thread that sleeps between calls takes this many times as long to wake.
+  SLEEP_FACTOR = 16,
+};
+
+static size_t threads_for(const struct tp_attention_job* job, pthreadpool_t pool) {
+  if (pool == NULL) {
+    return 1;
+  }
+  const struct tp_attention_problem* problem = &job->problem;
+  double keys = 0;
+  for (size_t group = 0; group < job->groups; group += problem->kv_heads) {
+    keys += (double)tp_span_size(tp_find_group(job, group).keys);
+  }
+  const double work = keys * (double)problem->kv_heads * (double)(job->group_rows + READING_WORK) *
+                      (double)(problem->head_size + problem->value_size);
+  const bool sleeps = (problem->flags & XNN_FLAG_DONT_SPIN_WORKERS) != 0;
+  const double worthwhile = work / (sleeps ? THREAD_WORK * SLEEP_FACTOR : THREAD_WORK);
+  return worthwhile < 2 ? 1 : (size_t)fmin(worthwhile, (double)tp_threads_for_product(pool, work));
+}
+
+enum xnn_status tp_run_attention(const struct tp_attention_problem* problem, pthreadpool_t pool) {
+  const size_t group_heads = problem->heads / problem->kv_heads;
+  const double scale = problem->scale != 0 ? problem->scale : 1 / sqrt((double)problem->head_size);
+  struct tp_attention_job job = {
+      .problem = *problem,
+      .kernels = tp_kernels_for(problem->flags),
+      .groups = problem->batch_size * problem->kv_heads,
+      .group_heads = group_heads,
+      .group_rows = group_heads * problem->queries,
+      .query_factor = (float)(problem->softcap != 0 ? scale / problem->softcap : scale),
+  };
+  if (problem->window == 0 || problem->window > TP_TOO_LARGE) {
+    job.problem.window = TP_TOO_LARGE;
+  }
+  // The choice rests on the shape of one sequence alone, since the two ways round differently.
+  // Dot products add across lanes, so their bits also depend on the instruction set.
+  const bool by_dots = (problem->queries == 1 || job.group_rows <= FEW_ROWS) &&
+                       (problem->flags & XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC) == 0;
+  return (by_dots ? tp_attend_by_dots : tp_attend_by_products)(&job, threads_for(&job, pool), pool);
+}

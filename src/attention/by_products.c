@@ -1,0 +1,373 @@
+// Attention for many rows. Everything is transposed, so that each row is a column of both products:
+//
+//   scores[key][row]      = keys[key][channel]   * queries[channel][row]
+//   outputs[channel][row] = values[channel][key] * weights[key][row]
+//
+// The right-hand sides are then one panel wide, a *strip* of rows, and the softmax between the two
+// runs down the lanes. A task takes some strips of one group through its keys, a *block* at a time.
+// It stages each block once for all its strips. Strips and blocks are cut alike on any number of
+// threads, so the results are the same.
+#include <string.h>
+
+#include "src/attention/attention.h"
+#include "src/base/parallel.h"
+#include "src/gemm/multiply.h"
+#include "src/kernel/views.h"
+#include "src/packing/input.h"
+#include "src/scores/columns.h"
+
+enum {
+  // A strip's scores for one block stay in the first-level cache, so wide strips take half a block.
+  BLOCK_KEYS = 256,
+  WIDE_STRIP = 64,
+  // The queries and outputs of one task, which should stay in the second-level cache.
+  TASK_FLOATS = 1 << 16,
+  // Causal tasks differ in length, so each thread gets several, but none so small that staging
+  // takes much of its time.
+  TASKS_PER_THREAD = 4,
+  SMALL_TASK_ROWS = 128,
+  // Fewer rows in a group do not repay quantizing its keys and values.
+  FAST_ROWS = 96,
+};
+
+struct plan {
+  const struct tp_attention_job* job;
+  const struct tp_family* family;
+  bool quantizes;  // The family takes int16.
+  size_t lanes;    // A strip's width is a multiple of this.
+  size_t strip_rows;
+  size_t block_keys;
+  size_t key_stride;  // In floats, between staged keys; also the padded rows of a strip's queries.
+  size_t value_stride;  // In floats, between the channels of staged values.
+  size_t output_rows;   // The value size, padded.
+  size_t task_strips;
+  size_t group_tasks;
+};
+
+struct strip {
+  struct tp_row_batch rows;
+  struct tp_weights_view queries;
+  struct tp_columns outputs;  // Not yet divided by the sums.
+  bool has_outputs;
+  float maxima[TP_BATCHED_ROWS];
+  float sums[TP_BATCHED_ROWS];
+};
+
+// The memory that a right-hand side may need.
+struct panel {
+  float* floats;
+  int16_t* pairs;
+  uint16_t* scales;
+};
+
+struct workspace {
+  struct strip* strips;
+  struct panel queries;  // Of all strips, one after another.
+  float* outputs;        // Likewise.
+  struct panel scores;
+  float* product;
+  float* mask;
+  float* keys;
+  float* values;
+  char* quantized_keys;
+  char* quantized_values;
+};
+
+// A block's keys and values, as left-hand sides.
+struct block {
+  struct tp_span span;
+  bool is_staged;
+  struct tp_input_view keys;
+  struct tp_input_view values;
+};
+
+// ---- Memory ----
+
+static struct panel carve_panel(struct tp_carver* carver, const struct plan* plan, size_t floats) {
+  struct panel panel;
+  panel.floats = tp_carve(carver, floats, sizeof(float));
+  panel.pairs = tp_carve(carver, plan->quantizes ? floats : 0, sizeof(int16_t));
+  panel.scales = tp_carve(carver, plan->quantizes ? floats / TP_MAX_LANES : 0, sizeof(uint16_t));
+  return panel;
+}
+
+// The part of `panel` from a multiple of TP_MAX_LANES floats on.
+static struct panel panel_from(const struct plan* plan, struct panel panel, size_t floats) {
+  const size_t pairs = plan->quantizes ? floats : 0;
+  return (struct panel){panel.floats + floats, panel.pairs + pairs,
+                        panel.scales + pairs / TP_MAX_LANES};
+}
+
+static struct workspace carve_workspace(struct tp_carver* carver, const struct plan* plan) {
+  const struct tp_attention_problem* problem = &plan->job->problem;
+  const size_t task_rows = plan->task_strips * plan->strip_rows;
+  struct workspace work;
+  work.strips = tp_carve(carver, plan->task_strips, sizeof(struct strip));
+  work.queries = carve_panel(carver, plan, plan->key_stride * task_rows);
+  work.outputs = tp_carve(carver, plan->output_rows * task_rows, sizeof(float));
+  work.scores = carve_panel(carver, plan, plan->block_keys * plan->strip_rows);
+  work.product = tp_carve(carver, plan->output_rows * plan->strip_rows, sizeof(float));
+  work.mask = tp_carve(carver, TP_MASK_CHUNK * plan->strip_rows, sizeof(float));
+  work.keys = tp_carve(carver, plan->block_keys * plan->key_stride, sizeof(float));
+  work.values = tp_carve(carver, plan->output_rows * plan->value_stride, sizeof(float));
+  work.quantized_keys = tp_carve(carver, plan->quantizes ? plan->block_keys : 0,
+                                 tp_staged_stride(plan->family, problem->head_size));
+  work.quantized_values = tp_carve(carver, plan->quantizes ? problem->value_size : 0,
+                                   tp_staged_stride(plan->family, plan->block_keys));
+  return work;
+}
+
+// ---- The products ----
+
+static struct tp_input_view as_left_side(const struct plan* plan, const struct tp_matrix* floats,
+                                         size_t rows, size_t k, char* quantized) {
+  struct tp_input_view view = {0};
+  if (plan->quantizes) {
+    tp_stage_input(&view, quantized, plan->family, &tp_i16_stager, floats, rows, k);
+  } else {
+    tp_view_in_place(&view, floats);
+  }
+  return view;
+}
+
+static struct tp_weights_view as_right_side(const struct plan* plan, const struct panel* panel,
+                                            size_t k, size_t width) {
+  const struct tp_family* family = plan->family;
+  if (!plan->quantizes) {
+    return tp_view_rows(family, panel->floats, width * family->unit_bytes);
+  }
+  plan->job->kernels->columns->quantize(panel->pairs, panel->scales,
+                                        &(struct tp_columns){panel->floats, k, width});
+  struct tp_weights_view view = tp_view_rows(family, panel->pairs, width * family->unit_bytes);
+  view.scales = (struct tp_panel_view){(const char*)panel->scales, width * sizeof(uint16_t),
+                                       family->panel_columns * sizeof(uint16_t)};
+  view.scales_type = TP_BF16;
+  return view;
+}
+
+// product = left * right, leaving out the first `skipped` of the left side's k.
+static void multiply(const struct plan* plan, const struct tp_columns* product,
+                     struct tp_input_view left, size_t skipped, struct tp_weights_view right,
+                     size_t k) {
+  const size_t skipped_bytes = skipped * tp_type_bytes(plan->family->input_type);
+  left.data += skipped_bytes;
+  left.scales_offset += skipped / TP_I16_BLOCK * sizeof(float) - skipped_bytes;
+  const struct tp_strip strip = {
+      .k = tp_align(k, plan->family->k_step),
+      .a = left,
+      .b = right,
+      .c = {(char*)product->data, product->width * sizeof(float), product->width, TP_F32, NULL, 0},
+      .prefetch = {(uintptr_t)right.values.data, 0}};
+  tp_multiply(plan->family, strip, product->rows);
+}
+
+static void stage_block(const struct plan* plan, const struct workspace* work,
+                        const struct tp_group* group, struct block* block) {
+  const struct tp_attention_job* job = plan->job;
+  const size_t count = tp_span_size(block->span);
+
+  const struct tp_rows keys = tp_keys_of(job, group, block->span);
+  struct tp_matrix floats = tp_row_major(TP_F32, keys.data, keys.columns);
+  // Keys that lie far apart would compete for a few sets of the cache.
+  if (keys.type != TP_F32 || keys.stride != keys.columns * sizeof(float)) {
+    job->kernels->logits->widen(work->keys, plan->key_stride, &keys, 1);
+    floats = tp_row_major(TP_F32, work->keys, plan->key_stride);
+  }
+  block->keys = as_left_side(plan, &floats, count, keys.columns, work->quantized_keys);
+
+  const struct tp_rows values = tp_values_for(job, group, block->span);
+  const size_t padded = tp_align(count, plan->lanes);
+  const char* rows[BLOCK_KEYS];
+  for (size_t key = 0; key < padded; key++) {
+    rows[key] = values.data + tp_min(key, count - 1) * values.stride;
+  }
+  job->kernels->columns->rows_to_columns(
+      work->values, plan->value_stride,
+      &(struct tp_scattered_rows){rows, padded, values.type, 0, values.columns}, 1);
+  floats = tp_row_major(TP_F32, work->values, plan->value_stride);
+  block->values = as_left_side(plan, &floats, values.columns, count, work->quantized_values);
+  block->is_staged = true;
+}
+
+// ---- One strip ----
+
+static void open_strip(const struct plan* plan, const struct workspace* work, size_t index,
+                       const struct tp_group* group, struct tp_span rows) {
+  const struct tp_attention_job* job = plan->job;
+  const struct tp_attention_problem* problem = &job->problem;
+  const size_t width = tp_align(tp_span_size(rows), plan->lanes);
+  struct strip* strip = &work->strips[index];
+  tp_find_rows(&strip->rows, job, group, rows, width);
+
+  const struct panel queries =
+      panel_from(plan, work->queries, index * plan->key_stride * plan->strip_rows);
+  job->kernels->columns->rows_to_columns(
+      queries.floats, width,
+      &(struct tp_scattered_rows){strip->rows.queries, width, problem->q.type, 0,
+                                  problem->head_size},
+      job->query_factor);
+  strip->queries = as_right_side(plan, &queries, problem->head_size, width);
+
+  strip->outputs = (struct tp_columns){work->outputs + index * plan->output_rows * plan->strip_rows,
+                                       problem->value_size, width};
+  strip->has_outputs = false;
+  memcpy(strip->maxima, strip->rows.first_maxima, width * sizeof(float));
+  memcpy(strip->sums, strip->rows.first_sums, width * sizeof(float));
+}
+
+static void apply_mask(const struct tp_attention_job* job, const struct tp_row_batch* rows,
+                       const struct tp_sight* sight, const struct tp_columns* scores, float* mask) {
+  for (uint32_t left = sight->masked_chunks; left != 0; left &= left - 1) {
+    const size_t first = (size_t)__builtin_ctz(left) * TP_MASK_CHUNK;
+    const size_t count = tp_min(scores->rows - first, TP_MASK_CHUNK);
+    job->kernels->columns->rows_to_columns(
+        mask, scores->width,
+        &(struct tp_scattered_rows){rows->masks, scores->width, job->problem.mask.type,
+                                    sight->keys.first + first, count},
+        1);
+    job->kernels->logits->add_mask(scores->data + first * scores->width, mask,
+                                   count * scores->width);
+  }
+}
+
+// Only the keys at either end can be out of a row's reach.
+static void hide_unreached(const struct tp_column_loops* loops, const struct tp_row_batch* rows,
+                           struct tp_span keys, const struct tp_columns* scores) {
+  int32_t firsts[TP_BATCHED_ROWS], ends[TP_BATCHED_ROWS];
+  for (size_t row = 0; row < scores->width; row++) {
+    const struct tp_span reach = tp_span_within(rows->keys[row], keys);
+    firsts[row] = (int32_t)reach.first;
+    ends[row] = (int32_t)reach.end;
+  }
+  loops->hide(scores, 0, tp_span_within(rows->keys[rows->count - 1], keys).first, firsts, ends);
+  loops->hide(scores, tp_span_within(rows->keys[0], keys).end, scores->rows, firsts, ends);
+}
+
+static void attend(const struct plan* plan, const struct workspace* work, struct strip* strip,
+                   const struct block* block, const struct tp_sight* sight) {
+  const struct tp_attention_job* job = plan->job;
+  const struct tp_column_loops* loops = job->kernels->columns;
+  const size_t skipped = sight->keys.first - block->span.first, width = strip->outputs.width;
+
+  const struct tp_columns scores = {work->scores.floats, tp_span_size(sight->keys), width};
+  struct tp_input_view keys = block->keys;
+  keys.data += skipped * keys.stride;
+  multiply(plan, &scores, keys, 0, strip->queries, job->problem.head_size);
+  if (job->problem.softcap != 0) {
+    job->kernels->logits->cap(scores.data, scores.rows * width, job->problem.softcap);
+  }
+  if (sight->may_hide) {
+    apply_mask(job, &strip->rows, sight, &scores, work->mask);
+    hide_unreached(loops, &strip->rows, sight->keys, &scores);
+  }
+  float decays[TP_BATCHED_ROWS];
+  loops->weigh(&scores, strip->maxima, strip->sums, decays);
+
+  // Each block is summed apart and then added, which keeps long sums from drifting.
+  struct tp_columns product = strip->outputs;
+  product.data = strip->has_outputs ? work->product : product.data;
+  multiply(plan, &product, block->values, skipped,
+           as_right_side(plan, &work->scores, scores.rows, width), scores.rows);
+  // A hidden value that is not finite spoils the product, as 0 * NaN or through its block's scale.
+  if ((sight->may_hide || plan->quantizes) &&
+      !job->kernels->logits->are_finite(product.data, product.rows * width)) {
+    loops->mix_visible(&product, work->values + skipped, plan->value_stride, &scores);
+  }
+  if (strip->has_outputs) {
+    loops->merge(&strip->outputs, decays, product.data);
+  }
+  strip->has_outputs = true;
+}
+
+static void close_strip(const struct tp_attention_job* job, const struct strip* strip) {
+  const struct tp_columns* outputs = &strip->outputs;
+  if (!strip->has_outputs) {
+    memset(outputs->data, 0, outputs->rows * outputs->width * sizeof(float));
+  }
+  job->kernels->columns->columns_to_rows(
+      &(struct tp_scattered_rows){strip->rows.outputs, strip->rows.count, job->problem.output.type,
+                                  0, outputs->rows},
+      outputs, strip->sums);
+}
+
+// ---- Tasks ----
+
+static void run_task(const void* context, size_t task, void* scratch) {
+  const struct plan* plan = context;
+  const struct tp_attention_job* job = plan->job;
+  const struct workspace work = carve_workspace(&(struct tp_carver){scratch, 0}, plan);
+  const struct tp_group group = tp_find_group(job, task / plan->group_tasks);
+  // Later rows see more keys, so they go first, and the threads end on short tasks.
+  const size_t task_rows = plan->task_strips * plan->strip_rows;
+  const size_t first_row = (plan->group_tasks - 1 - task % plan->group_tasks) * task_rows;
+  const struct tp_span rows = {first_row, tp_min(first_row + task_rows, job->group_rows)};
+
+  size_t strips = 0;
+  for (size_t row = rows.first; row < rows.end; row += plan->strip_rows) {
+    open_strip(plan, &work, strips++, &group, tp_span_from(rows, row, plan->strip_rows));
+  }
+  const struct tp_row_batch* last = &work.strips[strips - 1].rows;
+  const size_t unseen = work.strips[0].rows.keys[0].first - group.keys.first;
+  for (size_t key = group.keys.first + tp_round_down(unseen, plan->block_keys);
+       key < last->keys[last->count - 1].end; key += plan->block_keys) {
+    struct block block = {.span = tp_span_from(group.keys, key, plan->block_keys)};
+    for (struct strip* strip = work.strips; strip < work.strips + strips; strip++) {
+      const struct tp_sight sight =
+          tp_look_at(job, &strip->rows, block.span, plan->quantizes ? TP_I16_BLOCK : TP_MASK_CHUNK);
+      if (tp_span_size(sight.keys) == 0) {
+        continue;
+      }
+      if (!block.is_staged) {
+        stage_block(plan, &work, &group, &block);
+      }
+      attend(plan, &work, strip, &block, &sight);
+    }
+  }
+  for (size_t i = 0; i < strips; i++) {
+    close_strip(job, &work.strips[i]);
+  }
+}
+
+static const struct tp_family* choose_family(const struct tp_attention_job* job) {
+  const struct tp_attention_problem* problem = &job->problem;
+  const struct tp_family* i16 = job->kernels->families[tp_family_i16];
+  const bool is_fast = (problem->flags & (TP_FLAG_FAST_F16 | TP_FLAG_FAST_F32)) != 0 &&
+                       (problem->flags & XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC) == 0;
+  return is_fast && i16 != NULL && job->group_rows >= FAST_ROWS
+             ? i16
+             : job->kernels->families[tp_family_f32];
+}
+
+static void divide_rows(struct plan* plan, size_t threads) {
+  const struct tp_attention_job* job = plan->job;
+  const size_t strips = tp_divide_up(job->group_rows, plan->strip_rows);
+  const size_t fitting_rows = TASK_FLOATS / (plan->key_stride + plan->output_rows);
+  size_t tasks = tp_divide_up(job->group_rows, tp_max(fitting_rows, SMALL_TASK_ROWS));
+  if (threads > 1) {
+    const size_t for_balance = tp_min(tp_divide_up(TASKS_PER_THREAD * threads, job->groups),
+                                      job->group_rows / SMALL_TASK_ROWS);
+    tasks = tp_max(tasks, tp_max(for_balance, tp_divide_up(threads, job->groups)));
+  }
+  plan->task_strips = tp_divide_up(strips, tasks);
+  plan->group_tasks = tp_divide_up(strips, plan->task_strips);
+}
+
+enum xnn_status tp_attend_by_products(const struct tp_attention_job* job, size_t threads,
+                                      pthreadpool_t pool) {
+  struct plan plan = {.job = job, .family = choose_family(job)};
+  plan.quantizes = plan.family->input_type == TP_I16;
+  plan.lanes = tp_max(job->kernels->columns->lanes, plan.family->vector_columns);
+  plan.strip_rows = tp_min(tp_max(plan.family->panel_columns, plan.lanes), TP_BATCHED_ROWS);
+  plan.block_keys = plan.strip_rows >= WIDE_STRIP ? BLOCK_KEYS / 2 : BLOCK_KEYS;
+  plan.key_stride = tp_align(job->problem.head_size, TP_MAX_LANES);
+  plan.value_stride =
+      tp_staged_stride(job->kernels->families[tp_family_f32], plan.block_keys) / sizeof(float);
+  plan.output_rows = tp_align(job->problem.value_size, TP_MAX_LANES);
+  divide_rows(&plan, threads);
+
+  struct tp_carver measure = {NULL, 0};
+  carve_workspace(&measure, &plan);
+  return tp_run_tasks_in_team(
+      &(struct tp_tasks){run_task, &plan, job->groups * plan.group_tasks, threads, measure.used},
+      pool, job->problem.flags);
+}
