@@ -184,7 +184,8 @@ void time_kernel(benchmark::State& state, const tp_family* family, const tp_kern
 }
 
 void add_family(const tp_family* family) {
-  for (size_t i = 0; family != nullptr && i < family->kernel_count; i++) {
+  if (family == nullptr || tp_reads_only_columns(family)) return;
+  for (size_t i = 0; i < family->kernel_count; i++) {
     for (const Layer& layer : kLayers) {
       const std::string name = std::string("gemm/") + family->kernels[i].name + "/" + layer.name;
       benchmark::RegisterBenchmark(name.c_str(), time_kernel, family, &family->kernels[i], &layer)

@@ -104,7 +104,6 @@ TEST(FreshProcessDeathTest, APinnedCallerCountsOtherCoresUnlessThreadsCrowdItsOw
   if (!HasTwoCores()) GTEST_SKIP() << "needs two cores";
   InFreshProcess([] {
     const std::vector<int> cores = OwnCores();
-    EXPECT_EQ(tp_own_cores(), cores.size());
     EXPECT_EQ(tp_find_usable_cores(2), 2U);
     Gate gate;
     gate.Hold(

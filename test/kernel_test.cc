@@ -217,7 +217,9 @@ TEST(GemmKernel, EveryRegisteredKernelMatchesTheReference) {
   for (const tp_kernel_set* set : tp_built_kernels) {
     for (size_t id = 0; set != nullptr && id < TP_FAMILY_COUNT; id++) {
       const tp_family* family = set->families[id];
-      for (size_t i = 0; family != nullptr && i < family->kernel_count; i++) {
+      // plain_weights_test.cc has the kernels that take no packed weights.
+      if (family == nullptr || tp_reads_only_columns(family)) continue;
+      for (size_t i = 0; i < family->kernel_count; i++) {
         const bool runs = tp_cpu.supports[set->isa];
         if (runs) TestKernel(*family, family->kernels[i], random);
         std::printf("kernel %s: %s\n", runs ? "ran" : "skipped", family->kernels[i].name);

@@ -17,12 +17,6 @@ static size_t count_cores(const struct tp_core_set* cores) {
   return count;
 }
 
-size_t tp_own_cores(void) {
-  struct tp_core_set own;
-  tp_os_own_cores(&own);
-  return count_cores(&own);
-}
-
 struct census {
   struct tp_core_set own;
   struct tp_core_set all;

@@ -3,9 +3,6 @@
 
 #include "src/base/common.h"
 
-// The cores on which this thread may run.
-size_t tp_own_cores(void);
-
 // The cores that this thread and its pool can count on, up to `wanted`.
 size_t tp_find_usable_cores(size_t wanted);
 

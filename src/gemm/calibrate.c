@@ -8,6 +8,7 @@
 #include "src/base/os.h"
 #include "src/base/parallel.h"
 #include "src/gemm/costs.h"
+#include "src/kernel/views.h"
 #include "src/registry/registry.h"
 #include "src/rows/packer.h"
 
@@ -106,6 +107,9 @@ static struct tp_kernel_cost measure_kernel(struct rig* rig, const struct tp_fam
             .finish = &finish},
       .prefetch = {.address = (uintptr_t)zeros},
   };
+  if (tp_reads_only_columns(family)) {
+    rig->strip.b = tp_view_columns(family, rig->memory + WEIGHTS_AREA, rig->strip.a.stride);
+  }
   const float intercept = tile_time(rig, 8);
   rig->strip.k = k;
   const float whole = tile_time(rig, 2);

@@ -60,7 +60,7 @@ struct strip_buffers {
   struct tp_finish finish;
 };
 
-// Returns the k that kernels are to take, which staging pads.
+// Returns the k that kernels are to take, which staging pads unless the weights are not padded.
 TP_INLINE size_t view_input(struct tp_work* work, const struct tp_pass* pass) {
   const struct tp_task* task = work->task;
   const struct tp_layout* layout = &work->product->layout;
@@ -72,7 +72,7 @@ TP_INLINE size_t view_input(struct tp_work* work, const struct tp_pass* pass) {
   }
   tp_stage_input(&work->a, task->scratch + task->plan->input_offset, layout->family,
                  layout->format->stager, &a, task->rows, pass->k);
-  return tp_align(pass->k, layout->family->k_step);
+  return work->plan->reads_columns ? pass->k : tp_align(pass->k, layout->family->k_step);
 }
 
 // Packed weights bring what cancels the input's offset, but for plain ones it is found here.
@@ -99,6 +99,10 @@ static void view_plain_weights(struct tp_strip* strip, const struct tp_work* wor
   const struct tp_family* family = layout->family;
   struct tp_matrix b = tp_submatrix(&work->product->b, pass->first_k, column);
   b.data = (const char*)b.data + task->b_offset;
+  if (work->plan->reads_columns) {
+    strip->b = tp_view_columns(family, b.data, b.column_stride * tp_type_bytes(b.type));
+    return;
+  }
   if (!work->plan->packs_weights && (columns & (family->vector_columns - 1U)) == 0) {
     strip->b = tp_view_rows(family, b.data, b.row_stride * family->unit_bytes);
     return;
@@ -224,7 +228,9 @@ TP_INLINE void run_strip(const struct tp_work* work, const struct tp_pass* pass,
         column};
   } else {
     const tp_element type = finish != NULL ? tile.type : product->layout.family->sum_type;
-    strip.c = (struct tp_output_view){tile.sums, tile.stride, span, type, finish, column};
+    // Whole vectors are quicker to store, but a family that reads columns has none to spare.
+    const size_t stored = product->layout.family->reads_columns ? columns : span;
+    strip.c = (struct tp_output_view){tile.sums, tile.stride, stored, type, finish, column};
   }
   if (product->is_packed) {
     strip.b = tp_view_packed(&product->layout, &work->packed, pass->first_k, column);

@@ -2,18 +2,12 @@
 
 #include "src/base/scratch.h"
 #include "src/gemm/costs.h"
+#include "src/gemm/plain_weights.h"
 #include "src/gemm/segments.h"
 
 // Two slices fit in L1. A stream is fetched about as far ahead as memory delivers in its
 // latency.
 enum { SLICE_BYTES = TP_L1_BYTES / 2, STREAM_DISTANCE = 3 << 10 };
-
-bool tp_can_read_weights_in_place(const struct tp_product* product) {
-  const struct tp_family* family = product->layout.family;
-  return product->b.type == family->weight_type && product->b.column_stride == 1 &&
-         family->unit_bytes == tp_type_bytes(family->weight_type) &&
-         (product->layout.k & (family->k_step - 1U)) == 0 && tp_input_offset(family) == 0;
-}
 
 // The least size that needs no more blocks than `limit` does, so that the last is not a sliver.
 static size_t even_block(size_t size, size_t limit, size_t granule) {
@@ -29,6 +23,7 @@ static struct tp_product_plan plan_product(const struct tp_product* product,
   const struct tp_layout* layout = &product->layout;
   const struct tp_family* family = layout->family;
   const size_t segment_k = tp_segment_k(layout);
+  const bool reads_columns = tp_reads_columns_in_place(product);
   return (struct tp_product_plan){
       .segment_k = segment_k,
       .block_k = family->has_lanes_along_k
@@ -37,9 +32,11 @@ static struct tp_product_plan plan_product(const struct tp_product* product,
                                   layout->block_size != 0 ? layout->block_size : 16),
       .strip_columns =
           tp_max(tp_min(choice->strip_columns, tp_widest_tile(family)), family->vector_columns),
-      .stages_input = choice->copies_input || !tp_reads_in_place(family, &product->a, layout->k),
-      .packs_weights =
-          !product->is_packed && (choice->packs_weights || !tp_can_read_weights_in_place(product)),
+      .stages_input = (choice->copies_input && !reads_columns) ||
+                      !tp_reads_in_place(family, &product->a, layout->k),
+      .packs_weights = !product->is_packed && !reads_columns &&
+                       (choice->packs_weights || !tp_reads_rows_in_place(product)),
+      .reads_columns = reads_columns,
   };
 }
 
@@ -90,7 +87,7 @@ static void plan_strips(const struct tp_job* job, const struct tp_product* produ
   }
   // Weights that fit in L2 with room to spare are not worth fetching early.
   const bool streams = weight_bytes > tp_cpu.l2_bytes / 4;
-  if (streams) {
+  if (streams && !part->reads_columns) {
     plan_fetching(product, slices, block_m, part);
   }
   const bool reads_start_in_place =
@@ -120,9 +117,9 @@ static void add_needs(struct needs* needs, const struct tp_job* job,
   if (part->stages_input) {
     needs->input_stride = tp_max(needs->input_stride, tp_staged_stride(family, part->block_k));
   }
-  // Weights that are read in place still have their ragged edge packed.
+  // Rows that are read in place still have their ragged edge packed.
   const bool has_ragged_edge = (job->n & (family->vector_columns - 1U)) != 0;
-  if (part->packs_weights || (!product->is_packed && has_ragged_edge)) {
+  if (part->packs_weights || (!product->is_packed && !part->reads_columns && has_ragged_edge)) {
     const size_t column_bytes = tp_weight_panels(family, NULL, part->block_k, 1).column_bytes;
     needs->weight_bytes =
         tp_max(needs->weight_bytes, tp_size_product(column_bytes, part->strip_columns) + 1);

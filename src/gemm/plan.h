@@ -27,6 +27,7 @@ struct tp_product_plan {
   bool joins_strips;  // Kernels take all whole strips in one call, which matters when k is small.
   bool stages_input;
   bool packs_weights;
+  bool reads_columns;  // Of plain weights, in place.
   bool has_cold_weights;
 };
 
@@ -54,9 +55,6 @@ struct tp_plan {
 static inline size_t tp_task_count(const struct tp_job* job, const struct tp_plan* plan) {
   return job->batch.count * plan->m_blocks * plan->n_blocks * plan->k_tasks;
 }
-
-// Kernels can take rows of plain weights for packed rows, where a unit is one weight.
-bool tp_can_read_weights_in_place(const struct tp_product* product);
 
 // Fails if the plan does not fit in TP_SCRATCH_BYTES.
 bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,

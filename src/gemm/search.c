@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "src/gemm/costs.h"
+#include "src/gemm/plain_weights.h"
 #include "src/gemm/plan.h"
 #include "src/gemm/segments.h"
 
@@ -72,8 +73,9 @@ static struct tp_choice first_guess(const struct tp_job* job) {
       .packs_weights = job->m > 2 * (size_t)FEW_ROWS,
   };
 
-  const bool shares_strips = !product->is_packed || (job->m > main_rows && !choice.slices);
-  if (!product->is_packed && !choice.packs_weights && tp_can_read_weights_in_place(product) &&
+  const bool is_packed_here = !product->is_packed && !tp_reads_columns_in_place(product);
+  const bool shares_strips = is_packed_here || (job->m > main_rows && !choice.slices);
+  if (!product->is_packed && !choice.packs_weights && tp_reads_rows_in_place(product) &&
       job->n > 4 * panel && k * job->n * input_size > tp_cpu.l2_bytes / 4) {
     choice.block_k = STREAMS;  // Each row of the weights is one.
   } else if (shares_strips && k * strip_bytes_per_k > tp_cpu.l2_bytes / 4 &&

@@ -4,6 +4,7 @@
 //   by_lane.h     the instruction picks its value from a lane of the input, as on NEON
 //   paired.h      the instruction multiplies two rows by two columns, as Arm's SMMLA does
 //   thin.h        lanes run along k, for less than a vector of columns
+//   transposing.h plain [n][k] weights are transposed in registers, for a few rows
 //
 // Then it defines these four, in any order:
 //

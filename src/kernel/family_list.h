@@ -3,7 +3,8 @@
 // of the weights where it differs.
 #pragma once
 
-#define TP_F32_FAMILIES(X) X(f32) X(f32_thin) X(f32_bf16w) X(f32_qc8w) X(f32_qc4w) X(f64)
+#define TP_F32_FAMILIES(X) \
+  X(f32) X(f32_thin) X(f32_transposing) X(f32_bf16w) X(f32_qc8w) X(f32_qc4w) X(f64)
 #define TP_F16_FAMILIES(X) X(f32_f16w)
 #define TP_I32_FAMILIES(X) X(i32)
 #define TP_DOT8_FAMILIES(X) X(i8) X(i8_qc4w) X(i8_qb4w)

@@ -143,6 +143,8 @@ struct tp_family {
   // Lanes run along k, and not across columns. Neither the columns nor the input need padding. The
   // lanes are added up at the end, so cutting k in two would change the result.
   bool has_lanes_along_k;
+  // Kernels can read plain [n][k] weights in place, through tp_view_columns().
+  bool reads_columns;
 
   enum tp_family_id id;
   enum tp_isa isa;
@@ -171,6 +173,10 @@ TP_INLINE int32_t tp_input_offset(const struct tp_family* family) {
 // weights they have no register left for it.
 TP_INLINE bool tp_can_offset_input(const struct tp_family* family) {
   return family->input_type == TP_U8 && family->weight_type == TP_I8;
+}
+
+TP_INLINE bool tp_reads_only_columns(const struct tp_family* family) {
+  return family->reads_columns && !family->has_lanes_along_k;
 }
 
 // The columns that `n` take once packed.

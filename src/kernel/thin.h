@@ -6,7 +6,7 @@
 #include "src/kernel/finish.h"
 #include "src/simd/transpose.h"
 
-#define SKELETON_TRAITS .has_lanes_along_k = true
+#define SKELETON_TRAITS .has_lanes_along_k = true, .reads_columns = true
 
 // A tile takes its columns four at a time, so it needs four registers a row.
 #if SIMD_REGISTERS == 32
@@ -14,6 +14,21 @@
 #else
 #define THIN_TILES(X) X(1, V1) X(2, V1)
 #endif
+
+// Plain weights have a panel for each column, where packed ones have all columns in one.
+TP_INLINE bool has_plain_weights(const struct tp_strip* strip) {
+  return strip->b.values.stride == family.unit_bytes;
+}
+
+TP_INLINE size_t column_stride(const struct tp_strip* strip) {
+  return has_plain_weights(strip) ? strip->b.values.panel_stride : family.unit_bytes;
+}
+
+// The weights that meet `bytes` of input, followed by zeros.
+TP_INLINE vu32 load_some_weights(const char* w, size_t bytes, const struct tp_weights_view* b) {
+  const vu32 padded = v_load_bytes(w, bytes * family.unit_bytes / SIMD_BYTES);
+  return load_weights((const char*)&padded, 0, b);
+}
 
 // Multiplies `bytes` of each row, at most a vector, by one packed row. Here the shape's vectors
 // are columns.
@@ -25,7 +40,10 @@ TP_INLINE void multiply_vector(struct shape shape, tile_t sums, const char* cons
   vu32 input[MAX_ROWS];
   FOR_EACH(m, shape.rows) { input[m] = v_load_bytes(rows[m] + offset, bytes) ^ flip; }
   FOR_EACH(column, shape.vectors) {
-    vu32 weights = load_weights(w + column * family.unit_bytes, 0, &strip->b);
+    const char* unit = w + column * column_stride(strip);
+    // Plain weights have no padding to read.
+    vu32 weights = bytes == SIMD_BYTES ? load_weights(unit, 0, &strip->b)
+                                       : load_some_weights(unit, bytes, &strip->b);
     KEEP_IN_ORDER(weights);
     FOR_EACH(m, shape.rows) { accumulate(&sums[m][column], weights, input[m]); }
   }
@@ -38,7 +56,7 @@ TP_INLINE void multiply(struct shape shape, tile_t sums, const struct tp_strip* 
   FOR_TILE(m, v, shape) { sums[m][v] = (vu32){0}; }
   const size_t bytes = strip->k * tp_type_bytes(family.input_type);
   const size_t whole = tp_round_down(bytes, SIMD_BYTES), w_stride = strip->b.values.stride;
-  const char* w = strip->b.values.data + column * family.unit_bytes;
+  const char* w = strip->b.values.data + column * column_stride(strip);
   TP_NO_UNROLL
   for (size_t offset = 0; offset != whole; offset += SIMD_BYTES, w += w_stride) {
     multiply_vector(shape, sums, rows, offset, SIMD_BYTES, w, strip);
@@ -100,7 +118,7 @@ TP_INLINE void compute_columns(struct shape shape, size_t count, tile_t results,
 }
 
 TP_INLINE void run_tiles(struct shape shape, struct tp_strip* strip, size_t first, size_t end) {
-  const size_t columns = strip->b.values.stride / family.unit_bytes;
+  const size_t columns = strip->c.columns;
   for (size_t row = first; row < end; row += shape.rows) {
     const struct place place = {row, 0, strip->c.columns};
     tile_t results, start;

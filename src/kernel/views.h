@@ -15,6 +15,14 @@ TP_INLINE struct tp_weights_view tp_view_rows(const struct tp_family* family, co
   return view;
 }
 
+// A plain [n][k] matrix, for a family that reads columns. Each column is a panel of its own.
+TP_INLINE struct tp_weights_view tp_view_columns(const struct tp_family* family,
+                                                 const void* columns, size_t stride) {
+  struct tp_weights_view view = tp_view_rows(family, columns, family->unit_bytes);
+  view.values.panel_stride = stride;
+  return view;
+}
+
 TP_INLINE void tp_skip_rows(struct tp_strip* strip, size_t rows) {
   strip->a.data += rows * strip->a.stride;
   strip->c.data += rows * strip->c.stride;

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "src/base/error.h"
+#include "src/gemm/plain_weights.h"
 #include "src/operators/check_weights.h"
 #include "src/operators/library.h"
 #include "src/operators/product_operator.h"
@@ -120,7 +121,7 @@ static enum xnn_status reshape(const struct tp_operator_class* kind, xnn_operato
   product->a.row_stride = shape.k;
   product->b = tp_dense_weights(type, shape.k, shape.n, is_k_by_n(base->flags));
   if (!product->is_packed) {
-    tp_describe_plain_weights(product, shape.k, shape.n, base->flags);
+    tp_describe_plain_weights(&op->job, product, shape.k);
   }
   tp_report_workspace(workspace_size, product->is_packed ? 0 : TP_UNUSED_WORKSPACE_BYTES);
   return tp_plan_product_operator(op, pool);

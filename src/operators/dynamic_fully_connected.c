@@ -1,5 +1,6 @@
 // Fully connected with a kernel and bias that arrive at setup.
 #include "src/base/error.h"
+#include "src/gemm/plain_weights.h"
 #include "src/operators/check_weights.h"
 #include "src/operators/product_operator.h"
 
@@ -31,7 +32,7 @@ static enum xnn_status reshape(const struct tp_operator_class* kind, xnn_operato
   product->b = tp_dense_weights(product->a.type, shape.input_channels, shape.output_channels,
                                 (op->flags & XNN_FLAG_TRANSPOSE_WEIGHTS) != 0);
   product->start = tp_per_column(product->a.type, NULL);  // The plan must suit a bias.
-  tp_describe_plain_weights(product, shape.input_channels, shape.output_channels, op->flags);
+  tp_describe_plain_weights(job, product, shape.input_channels);
   tp_report_workspace(workspace_size, TP_UNUSED_WORKSPACE_BYTES);
   return tp_plan_product_operator(tp_as_product(op), pool);
 }

@@ -5,6 +5,7 @@
 
 #include "src/base/error.h"
 #include "src/base/parallel.h"
+#include "src/gemm/plain_weights.h"
 #include "src/gemm/run.h"
 #include "src/operators/check_steps.h"
 #include "src/operators/library.h"
@@ -28,7 +29,7 @@ static bool has_whole_vectors(const struct tp_job* job, const struct tp_matrix* 
 }
 
 static void add_product(struct tp_job* job, const struct tp_step* step,
-                        const struct tp_step* before, uint32_t flags) {
+                        const struct tp_step* before) {
   struct tp_product* product = &job->products[job->product_count++];
   *product = (struct tp_product){
       .a = step->x, .b = step->y, .before = before, .before_count = (size_t)(step - before)};
@@ -36,7 +37,7 @@ static void add_product(struct tp_job* job, const struct tp_step* step,
     tp_describe_weights(product, step->weights);
     (void)tp_locate_weights(product, step->weights);  // Only a cache can fail.
   } else {
-    tp_describe_plain_weights(product, step->k, job->n, flags);
+    tp_describe_plain_weights(job, product, step->k);
   }
   if (product->layout.k == 0) {  // Empty operands may be NULL, with any strides.
     product->a = tp_row_major(step->x.type, job, 0);
@@ -111,7 +112,7 @@ static enum xnn_status prepare(struct call* call, size_t m, size_t n, const stru
   job->after = steps;
   for (const struct tp_step* step = steps; step != steps + count; step++) {
     if (step->kind == TP_PRODUCT) {
-      add_product(job, step, job->after, flags);
+      add_product(job, step, job->after);
       job->after = step + 1;
     }
   }

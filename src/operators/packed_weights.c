@@ -115,16 +115,6 @@ void tp_describe_weights(struct tp_product* product, const struct tp_weights* we
   product->is_packed = true;
 }
 
-void tp_describe_plain_weights(struct tp_product* product, size_t k, size_t n, uint32_t flags) {
-  const struct tp_layer layer = tp_plain_layer(k, n, product->a.type, product->b.type, flags);
-  const struct tp_method method = tp_choose_method(&layer, NULL);
-  product->layout = (struct tp_layout){.format = method.format,
-                                       .family = method.family,
-                                       .k = k,
-                                       .n = n,
-                                       .block_size = method.family->block_size};
-}
-
 enum xnn_status tp_locate_weights(struct tp_product* product, const struct tp_weights* weights) {
   xnn_weights_cache_t cache = weights->cache;
   const char* data = weights->data;

@@ -20,8 +20,5 @@ enum xnn_status tp_store_weights(struct tp_weights* weights, const struct tp_wei
 // Tells a product everything about the weights but their address.
 void tp_describe_weights(struct tp_product* product, const struct tp_weights* weights);
 
-// The same for weights that are not packed, from the types of the product's operands.
-void tp_describe_plain_weights(struct tp_product* product, size_t k, size_t n, uint32_t flags);
-
 // Gives a product their address, which a cache knows only once it is finalized.
 enum xnn_status tp_locate_weights(struct tp_product* product, const struct tp_weights* weights);

@@ -45,7 +45,9 @@ void tp_column_sums(const struct tp_layout* layout, const struct tp_packed* pack
           .a = {.data = work},
           .b = tp_view_packed(layout, packed, i, column),
           .start = {.data = totals},
-          .c = {.data = totals, .columns = kernel->columns, .type = family->sum_type},
+          .c = {.data = totals,
+                .columns = tp_min(kernel->columns, n - column),
+                .type = family->sum_type},
       };
       strip.prefetch.address = (uintptr_t)strip.b.values.data;
       kernel->run(&strip, 0, 1);

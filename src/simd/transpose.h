@@ -10,17 +10,38 @@
 // everywhere.
 #define LANE_UNPACKED(lane, first) ((lane) / 4 * 4 + (first) + (lane) % 4 / 2 + (lane) % 2 * LANES)
 
+// Transposes each square that four vectors make with one group of four lanes.
+TP_INLINE void v_transpose_fours(vu32 rows[4]) {
+  TP_UNROLL
+  for (size_t round = 0; round < 2; round++) {
+    const vu32 a = rows[0], b = rows[1], c = rows[2], d = rows[3];
+    rows[0] = __builtin_shufflevector(a, c, EACH_LANE(LANE_UNPACKED, 0));
+    rows[1] = __builtin_shufflevector(a, c, EACH_LANE(LANE_UNPACKED, 2));
+    rows[2] = __builtin_shufflevector(b, d, EACH_LANE(LANE_UNPACKED, 0));
+    rows[3] = __builtin_shufflevector(b, d, EACH_LANE(LANE_UNPACKED, 2));
+  }
+}
+
+// Loads each group of four lanes from `stride` bytes after the one before.
+TP_INLINE vu32 v_load_fours(const char* p, size_t stride) {
+#if SIMD_LANES == 4
+  (void)stride;
+  return v_load(p);
+#elif SIMD_LANES == 8
+  return (vu32)_mm256_loadu2_m128((const float*)(p + stride), (const float*)p);
+#else
+  // A masked broadcast from memory needs no shuffle unit.
+  __m512 v = _mm512_broadcast_f32x4(_mm_loadu_ps((const float*)p));
+  v = _mm512_mask_broadcast_f32x4(v, 0x00F0, _mm_loadu_ps((const float*)(p + stride)));
+  v = _mm512_mask_broadcast_f32x4(v, 0x0F00, _mm_loadu_ps((const float*)(p + 2 * stride)));
+  return (vu32)_mm512_mask_broadcast_f32x4(v, 0xF000, _mm_loadu_ps((const float*)(p + 3 * stride)));
+#endif
+}
+
 TP_INLINE void v_transpose(vu32 rows[LANES]) {
   TP_UNROLL
   for (size_t i = 0; i < LANES; i += 4) {
-    TP_UNROLL
-    for (size_t round = 0; round < 2; round++) {
-      const vu32 a = rows[i], b = rows[i + 1], c = rows[i + 2], d = rows[i + 3];
-      rows[i] = __builtin_shufflevector(a, c, EACH_LANE(LANE_UNPACKED, 0));
-      rows[i + 1] = __builtin_shufflevector(a, c, EACH_LANE(LANE_UNPACKED, 2));
-      rows[i + 2] = __builtin_shufflevector(b, d, EACH_LANE(LANE_UNPACKED, 0));
-      rows[i + 3] = __builtin_shufflevector(b, d, EACH_LANE(LANE_UNPACKED, 2));
-    }
+    v_transpose_fours(rows + i);
   }
   TP_UNROLL
   for (size_t size = 4; size < LANES; size += 4) {
