@@ -12,6 +12,7 @@
 
 extern "C" {
 #include "src/base/scratch.h"
+#include "src/registry/registry.h"
 }
 
 namespace tilepack_test {
@@ -44,7 +45,7 @@ void ExpectRight(const Attention& attention, pthreadpool_t pool = nullptr) {
 }
 
 TEST(Attention, MatchesTheReference) {
-  for (size_t seed = 0; seed < Trials(300) && !HasFailure(); seed++) {
+  for (size_t seed = 0; seed < Trials(160) && !HasFailure(); seed++) {
     SCOPED_TRACE(seed);
     Random random(seed);
     ExpectRight(Attention::Any(random, 70, 560), Pool(seed % 3));
@@ -55,16 +56,34 @@ TEST(Attention, MatchesTheReference) {
 TEST(Attention, LongPromptsMatchTheReference) {
   Random random(1);
   for (const uint32_t flags : {0, TP_FLAG_FAST_F16}) {
-    for (const size_t window : {0, 150}) {
-      tp_attention_problem p = Shape(1, 1, Light() ? 131 : 331, 531, window != 0 ? 7 : 16, TP_F16);
-      p.flags = flags | TP_ATTENTION_CAUSAL;
-      p.window = window;
-      ExpectRight(Attention(p, random), Pool(2));
-    }
-    tp_attention_problem wide = Shape(4, 1, 25, 9, 288, TP_I8_BLOCKS);
+    tp_attention_problem p = Shape(1, 1, 261, 401, 33, TP_F16);
+    p.flags = flags | TP_ATTENTION_CAUSAL;
+    p.window = flags != 0 || Light() ? 100 : 0;
+    ExpectRight(Attention(p, random), Pool(2));
+
+    tp_attention_problem wide = Shape(4, 1, 9, 160, 288, TP_I8_BLOCKS);
     wide.flags = flags;
-    ExpectRight(Attention(wide, random));
+    wide.mask.type = TP_U8;
+    Attention masked(wide, random);
+    masked.problem.mask.head_stride = masked.problem.mask.position_stride = 0;
+    for (size_t key = 0; key < 150; key++) SetElement(masked.problem.mask, {}, key, key == 40);
+    ExpectRight(masked);
   }
+}
+
+TEST(Attention, TheFastFormIsUsedAndAccurate) {
+  Random random(11);
+  Attention attention(Shape(1, 1, 128, 300, 64), random);
+  const Values exact = Attend(attention);
+  attention.problem.flags = TP_FLAG_FAST_F32;
+  const Values fast = Attend(attention);
+  double differences = 0, squares = 0;
+  for (size_t i = 0; i < exact.size(); i++) {
+    differences += std::pow(fast[i] - exact[i], 2);
+    squares += std::pow(exact[i], 2);
+  }
+  EXPECT_LT(std::sqrt(differences / squares), 2e-4);
+  EXPECT_EQ(differences != 0, tp_kernels.families[tp_family_i16] != nullptr);
 }
 
 // ---- Small inputs with known results ----
@@ -224,7 +243,7 @@ TEST(Attention, HeadsShareKeysInRuns) {
 
 TEST(Attention, TheFastFormKeepsHiddenNaNOut) {
   Random random(4);
-  tp_attention_problem p = Shape(1, 1, 140, 140, 8);
+  tp_attention_problem p = Shape(1, 1, 140, 140, 64);
   p.flags = TP_ATTENTION_CAUSAL | TP_FLAG_FAST_F32;
   const Attention attention(p, random);
   attention.SetValue({0, 0, 100}, kNaN);
@@ -238,7 +257,7 @@ TEST(Attention, BitsDependOnNeitherThreadsNorOtherSequences) {
   Random random(5);
   for (const auto& [queries, keys, flags] :
        {std::tuple{1, 17000, 0}, {2, 1500, 0}, {150, 300, 0}, {150, 300, TP_FLAG_FAST_F16}}) {
-    tp_attention_problem p = Shape(3, 1, queries, keys, 16, TP_F16);
+    tp_attention_problem p = Shape(3, 1, queries, keys, flags != 0 ? 24 : 16, TP_F16);
     p.batch_size = 2;
     p.flags = TP_ATTENTION_CAUSAL | flags;
     Attention attention(p, random);

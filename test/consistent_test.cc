@@ -242,5 +242,30 @@ TEST_F(Consistent, Convert) {
   EXPECT_EQ(hash.value(), 0x75A9EE73231EDD12U);
 }
 
+TEST_F(Consistent, Attention) {
+  Random random(6);
+  Hash hash;
+  for (const size_t queries : {1, 21}) {
+    const Array q = Array(TP_F32, 2 * queries * 20).FillUniform(random, -2, 2);
+    const Array cache = Array(TP_F16, 300 * 40).FillUniform(random, -2, 2);
+    const Array output(TP_F32, q.size());
+    tp_attention_problem problem = {};
+    problem.batch_size = problem.kv_heads = 1;
+    problem.heads = 2;
+    problem.queries = queries;
+    problem.keys = 300;
+    problem.head_size = 20;
+    problem.q = tp_by_head(TP_F32, q.data(), 2, queries, 20);
+    problem.k = tp_by_position(TP_F16, cache.data(), 300, 40, 20);
+    problem.v = tp_by_position(TP_F16, cache.as<uint16_t>() + 20, 300, 40, 20);
+    problem.output = tp_by_head(TP_F32, output.data(), 2, queries, 20);
+    problem.softcap = 5;
+    problem.flags = kConsistent | TP_ATTENTION_CAUSAL;
+    ASSERT_OK(tp_attention(&problem, nullptr));
+    hash.Add(output);
+  }
+  EXPECT_EQ(hash.value(), 0xCA213307F27F7F20U);
+}
+
 }  // namespace
 }  // namespace tilepack_test

@@ -151,6 +151,10 @@ TEST(Norm, WhatIsNotFiniteMakesItsRowNaN) {
   for (const Norm norm : {Norm::kLayer, Norm::kRms}) {
     for (const double poison : {kNaN, kInfinity}) {
       ExpectRow(norm, Array::Of(TP_F32, {1, poison, 2}), 1e-5F, Values(3, kNaN));
+      const Array row(TP_BF16, 40);
+      row.Set(39, poison);
+      ASSERT_OK(Normalize(norm, OneRow(row, row, 1e-5F)));
+      EXPECT_TRUE(AllAre(row, kNaN));
     }
   }
 }

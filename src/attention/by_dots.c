@@ -17,7 +17,10 @@
 #include "src/scores/dots.h"
 
 enum {
-  RUN_KEYS = 32,   // They stay in the first-level cache while all rows go over them.
+  // A bundle's run stays in the first-level cache while all rows go over it.
+  RUN_BYTES = 32 << 10,
+  SHORTEST_RUN = 8,
+  LONGEST_RUN = 32,
   LEAD_KEYS = 16,  // Fetching is at least this far ahead.
   BLOCK_KEYS = 128,
   LEAST_PART_KEYS = 2 * BLOCK_KEYS,
@@ -33,6 +36,7 @@ struct plan {
   size_t unit_rows;
   size_t group_units;
   size_t bundle_units;
+  size_t run_keys;
   size_t key_size;  // Padded to what the loops read.
   size_t value_size;
   size_t mixture_bytes;
@@ -71,7 +75,7 @@ struct bundle {
 static struct bundle carve_bundle(struct tp_carver* carver, const struct plan* plan) {
   struct bundle bundle = {.units = tp_carve(carver, plan->bundle_units, sizeof(struct unit))};
   bundle.padded =
-      tp_carve(carver, RUN_KEYS * tp_max(plan->key_size, plan->value_size), sizeof(float));
+      tp_carve(carver, plan->run_keys * tp_max(plan->key_size, plan->value_size), sizeof(float));
   for (size_t i = 0; i < plan->bundle_units; i++) {
     struct unit unused;
     struct unit* unit = bundle.units != NULL ? &bundle.units[i] : &unused;
@@ -248,16 +252,14 @@ static void mix_block(const struct plan* plan, struct bundle* bundle, struct tp_
     unit->values = tp_values_for(job, &unit->group, unit->sight.keys);
     most = tp_max(most, unit->keys.rows);
   }
-  struct tp_lookahead ahead = look_ahead(plan, bundle, most / 2, 0);
-  if (block.first != bundle->fetched_block) {
-    ahead = look_ahead(plan, bundle, 0, 0);
-    ahead.bytes_per_key[0] *= 2;
-  }
-  for (size_t key = 0; key < most; key += RUN_KEYS) {
+  const bool has_head_start = block.first == bundle->fetched_block;
+  struct tp_lookahead ahead = look_ahead(plan, bundle, has_head_start ? most / 2 : 0, 0);
+  ahead.bytes_per_key[0] *= has_head_start ? 1 : 2;
+  for (size_t key = 0; key < most; key += plan->run_keys) {
     for (const struct unit* unit = bundle->units; unit < bundle->end; unit++) {
       if (key < unit->keys.rows) {
         const struct tp_rows run =
-            run_of(plan, unit->keys, key, RUN_KEYS, plan->key_size, bundle->padded);
+            run_of(plan, unit->keys, key, plan->run_keys, plan->key_size, bundle->padded);
         loops->score(unit->scores + key, SCORES_STRIDE, unit->queries, plan->key_size,
                      unit->rows.count, &run, &ahead);
       }
@@ -270,11 +272,11 @@ static void mix_block(const struct plan* plan, struct bundle* bundle, struct tp_
   }
   ahead = look_ahead(plan, bundle, most, most / 2);
   bundle->fetched_block = block.first + most;
-  for (size_t key = 0; key < most; key += RUN_KEYS) {
+  for (size_t key = 0; key < most; key += plan->run_keys) {
     for (const struct unit* unit = bundle->units; unit < bundle->end; unit++) {
       if (key < unit->values.rows) {
         const struct tp_rows run =
-            run_of(plan, unit->values, key, RUN_KEYS, plan->value_size, bundle->padded);
+            run_of(plan, unit->values, key, plan->run_keys, plan->value_size, bundle->padded);
         loops->mix(mixture_at(plan, unit->block, 0)->values, plan->mixture_bytes / sizeof(float),
                    unit->scores + key, SCORES_STRIDE, unit->rows.count, &run, &ahead);
       }
@@ -360,7 +362,7 @@ static void run_bundle(const void* context, size_t task, void* scratch) {
   }
 }
 
-// The most heads that divide those of a sequence, and still leave tasks for all threads.
+// The most heads that divide those of a sequence, and still leave two tasks for each thread.
 static size_t choose_bundle(const struct plan* plan, size_t threads) {
   const struct tp_attention_job* job = plan->job;
   const struct tp_tensor* k = &job->problem.k;
@@ -371,7 +373,7 @@ static size_t choose_bundle(const struct plan* plan, size_t threads) {
   }
   size_t heads = tp_min(job->problem.kv_heads, TP_BATCHED_ROWS / plan->unit_rows);
   if (threads > 1) {
-    heads = tp_min(heads, job->groups * plan->most_parts / (TASKS_PER_THREAD * threads));
+    heads = tp_min(heads, job->groups * plan->most_parts / (2 * threads));
   }
   while (heads > 1 && job->problem.kv_heads % heads != 0) {
     heads--;
@@ -390,6 +392,12 @@ enum xnn_status tp_attend_by_dots(const struct tp_attention_job* job, size_t thr
       sizeof(struct tp_mixture) + tp_align(plan.value_size * sizeof(float), TP_CACHE_LINE);
   plan.most_parts = tp_min(tp_divide_up(problem->keys, LEAST_PART_KEYS), MAX_PARTS);
   plan.bundle_units = choose_bundle(&plan, threads);
+  const size_t key_bytes =
+      plan.bundle_units * tp_operand_bytes(problem->k.type, problem->head_size);
+  plan.run_keys = LONGEST_RUN;
+  while (plan.run_keys > SHORTEST_RUN && plan.run_keys * key_bytes > RUN_BYTES) {
+    plan.run_keys /= 2;
+  }
 
   const size_t units = job->groups * plan.group_units, bundles = units / plan.bundle_units;
   plan.bundle_tasks =

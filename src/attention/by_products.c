@@ -26,8 +26,8 @@ enum {
   // takes much of its time.
   TASKS_PER_THREAD = 4,
   SMALL_TASK_ROWS = 128,
-  // Fewer rows in a group do not repay quantizing its keys and values.
-  FAST_ROWS = 96,
+  // A group's rows times the sizes of a key and a value. Less does not repay quantizing.
+  FAST_WORK = 128 * 128,
 };
 
 struct plan {
@@ -333,9 +333,8 @@ static const struct tp_family* choose_family(const struct tp_attention_job* job)
   const struct tp_family* i16 = job->kernels->families[tp_family_i16];
   const bool is_fast = (problem->flags & (TP_FLAG_FAST_F16 | TP_FLAG_FAST_F32)) != 0 &&
                        (problem->flags & XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC) == 0;
-  return is_fast && i16 != NULL && job->group_rows >= FAST_ROWS
-             ? i16
-             : job->kernels->families[tp_family_f32];
+  const size_t work = tp_size_product(job->group_rows, problem->head_size + problem->value_size);
+  return is_fast && i16 != NULL && work >= FAST_WORK ? i16 : job->kernels->families[tp_family_f32];
 }
 
 static void divide_rows(struct plan* plan, size_t threads) {

@@ -117,27 +117,26 @@ TP_INLINE struct moments measure(tp_element type, const struct tp_norm* norm, co
 
 // ---- Writing ----
 
-// Where a weight or a bias is absent, a mask of 0 keeps the index on one vector of constants.
+// Where a weight or a bias is absent, a mask of 0 keeps the index on two vectors of constants.
 struct per_channel {
   const float* data;
   size_t mask;
 };
 
+// The normalized value is d * scale + center.
 struct affine {
   vf32 factor, offset, scale, center;
   struct per_channel weight, bias;
 };
 
-TP_INLINE vf32 load_per_channel(struct per_channel values, size_t index, size_t count) {
-  return v_load_floats(TP_F32, (const char*)values.data, index & values.mask, count);
-}
-
-TP_INLINE void write_vector(tp_element output_type, tp_element type, char* output, const char* row,
-                            size_t index, size_t count, const struct affine* map) {
-  const vf32 d = v_fma(v_load_floats(type, row, index, count), map->factor, map->offset);
-  const vf32 y = v_fma((d - map->center) * map->scale, load_per_channel(map->weight, index, count),
-                       load_per_channel(map->bias, index, count));
-  v_store_floats(output_type, output, index, y, count);
+// From `index + within` on, where `within` is 0 or LANES.
+TP_INLINE vf32 result_at(tp_element type, const char* row, size_t index, size_t within,
+                         size_t count, const struct affine* map) {
+  const vf32 d = v_fma(v_load_floats(type, row, index + within, count), map->factor, map->offset);
+  const float* weight = map->weight.data + (index & map->weight.mask) + within;
+  const float* bias = map->bias.data + (index & map->bias.mask) + within;
+  return v_fma(v_fma(d, map->scale, map->center), (vf32)v_load_as(TP_F32, weight, count),
+               (vf32)v_load_as(TP_F32, bias, count));
 }
 
 // It fetches the next row's input meanwhile, so that memory is never idle.
@@ -148,30 +147,31 @@ TP_INLINE void write_as(tp_element output_type, tp_element type, char* output, c
     for (size_t byte = 0; byte < 2 * LANES * tp_type_bytes(type); byte += TP_CACHE_LINE) {
       __builtin_prefetch((const void*)(next + i * tp_type_bytes(type) + byte));
     }
-    write_vector(output_type, type, output, row, i, LANES, map);
-    write_vector(output_type, type, output, row, i + LANES, LANES, map);
+    const vf32 results[] = {result_at(type, row, i, 0, LANES, map),
+                            result_at(type, row, i, LANES, LANES, map)};
+    v_store_float_pair(output_type, output, i, results);
   }
   for (; i < channels; i += LANES) {
-    write_vector(output_type, type, output, row, i, tp_min(channels - i, LANES), map);
+    const size_t count = tp_min(channels - i, LANES);
+    v_store_floats(output_type, output, i, result_at(type, row, i, 0, count, map), count);
   }
 }
 
 TP_INLINE void normalize_as(tp_element type, const struct tp_norm* norm, char* output,
                             const char* row, uintptr_t next) {
-  static const vf32 ones = {EACH_LANE(LANE_SAME, 1)}, zeros = {0};
+  static const vf32 ones[] = {{EACH_LANE(LANE_SAME, 1)}, {EACH_LANE(LANE_SAME, 1)}}, zeros[2];
   const struct moments moments = measure(type, norm, row);
   const double spread = moments.mean_square - moments.mean * moments.mean +
                         (double)norm->epsilon * moments.factor * moments.factor;
-  // Without any spread, each d is the mean itself.
   const double scale = !isfinite(spread) ? NAN : spread > 0x1p-250 ? 1 / sqrt(spread) : 0;
   const struct affine map = {v_splat(moments.factor),
                              v_splat(-moments.shift),
                              v_splat((float)scale),
-                             v_splat((float)moments.mean),
+                             v_splat((float)(-moments.mean * scale)),
                              norm->weight != NULL ? (struct per_channel){norm->weight, SIZE_MAX}
-                                                  : (struct per_channel){(const float*)&ones, 0},
+                                                  : (struct per_channel){(const float*)ones, 0},
                              norm->bias != NULL ? (struct per_channel){norm->bias, SIZE_MAX}
-                                                : (struct per_channel){(const float*)&zeros, 0}};
+                                                : (struct per_channel){(const float*)zeros, 0}};
   FOR_FLOAT_TYPE(write_as, norm->output_type, type, output, row, norm->channels, &map, next);
 }
 

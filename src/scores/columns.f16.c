@@ -132,7 +132,7 @@ static void weigh(const struct tp_columns* scores, float* maxima, float* sums, f
     const vf32 maximum = column_maximum(p, rows, width, earlier);
     vf32 sum = {0};
     for (size_t row = 0; row < rows; row++, p += width) {
-      const vf32 weight = v_exp(v_load_f32(p) - maximum);
+      const vf32 weight = v_exp_weight(v_load_f32(p) - maximum);
       v_store_f32(p, weight);
       sum += weight;
     }

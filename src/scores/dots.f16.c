@@ -169,7 +169,7 @@ static void weigh(struct tp_mixture* mixture, size_t size, float* scores, size_t
   }
   maximum = v_reduce(V_MAX, maximum);
   for (size_t i = 0; i < count; i += LANES) {
-    const vf32 weights = v_exp(v_load_f32(scores + i) - maximum);
+    const vf32 weights = v_exp_weight(v_load_f32(scores + i) - maximum);
     v_store_f32(scores + i, weights);
     sum += weights;
   }

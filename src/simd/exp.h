@@ -1,12 +1,13 @@
 // The library's vector exponential: e^x = 2^n * e^r, with r = x - n ln 2 small.
 //
 //   v_exp(x)              e^x for x <= 0, within 3e-7 relative
+//   v_exp_weight(x)       the same, quicker, where tiny results matter little: within 6e-7
 //   v_exp_over(x, power)  e^x / 2^power, for a whole power of magnitude 256 at most
 //   v_exp_lifted(x)       e^x * 2^EXP_LIFT
 //
 // The last two take any x, and keep the result in range by a power of two, which is exact, where
 // subtracting a maximum from x would round. They are made for ratios: that of two results is within
-// 1e-6 relative. In all three, x = 0 is exact, results under 2^-126 are zero, those past 2^127 may
+// 1e-6 relative. In all four, x = 0 is exact, results under 2^-126 are zero, those past 2^127 may
 // be infinite, and NaN stays NaN.
 //
 // AVX-512 looks up a table, and the other sets evaluate a polynomial. The forms whose names end in
@@ -88,6 +89,8 @@ TP_INLINE vf32 v_exp(vf32 x) {
                           n);
 }
 
+TP_INLINE vf32 v_exp_weight(vf32 x) { return v_exp(x); }
+
 // A quicker form for any x: factor * e^x is the result times 2^floor(n). Taking n too low by 46/32
 // puts r near 1. There the best parabola for e^r is a multiple of r^2 + c, which takes one
 // instruction, and the table absorbs the multiple.
@@ -123,6 +126,7 @@ TP_INLINE vf32 v_exp_lifted(vf32 x) {
 #else
 
 TP_INLINE vf32 v_exp(vf32 x) { return v_exp_by_polynomial(x); }
+TP_INLINE vf32 v_exp_weight(vf32 x) { return exp_polynomial(x, v_splat(0.0F), false); }
 TP_INLINE vf32 v_exp_over(vf32 x, vf32 power) { return v_exp_over_by_polynomial(x, power); }
 TP_INLINE vf32 v_exp_lifted(vf32 x) { return v_exp_over(x, v_splat(-EXP_LIFT)); }
 

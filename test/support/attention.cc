@@ -260,8 +260,7 @@ std::string Attention::FindErrorInRow(Place place) const {
   }
 
   const bool is_fast = (p.flags & (TP_FLAG_FAST_F16 | TP_FLAG_FAST_F32)) != 0;
-  const double error =
-      is_fast ? (5e-4 + 1e-4 * reach) * std::max(largest, 1.0) : (4e-6 + 2e-7 * reach) * largest;
+  const double error = is_fast ? (5e-4 + 1e-4 * reach) * largest : (4e-6 + 2e-7 * reach) * largest;
   for (size_t c = 0; c < p.value_size; c++) {
     const double expected = sum != 0 ? mixed[c] / sum : 0, actual = ElementOf(p.output, place, c);
     if (!Close(actual, expected, largest != 0 ? error + Ulp(p.output.type, expected) : 0)) {
