@@ -7,8 +7,6 @@ endif()
 
 set(model_sources checkpoint.c config.c model.c sampler.c session.c support.c)
 include_directories(SYSTEM ${jansson_INCLUDE_DIR})
-# Lets the compiler vectorize the sums of the layer norm, where it can. No OpenMP runtime is linked.
-add_compile_options(-fopenmp-simd $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
 
 tilepack_program(gpt2 SOURCES main.c ${model_sources} LIBRARIES tilepack ${jansson_LIBRARY})
 

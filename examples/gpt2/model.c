@@ -186,6 +186,7 @@ static bool find_embeddings(const struct checkpoint* checkpoint, struct model* m
 bool model_load(struct model* model, const struct config* config,
                 const struct checkpoint* checkpoint, enum weight_type type) {
   *model = (struct model){.config = *config};
+  model->attention_flags = type == WEIGHTS_F32 || type == WEIGHTS_F16 ? 0 : TP_FLAG_FAST_F32;
   if (!find_embeddings(checkpoint, model)) return false;
   char beyond[NAME_SIZE];
   snprintf(beyond, sizeof beyond, "h.%zu.ln_1.weight", config->layers);

@@ -8,7 +8,7 @@
 #include "checkpoint.h"
 #include "config.h"
 
-// How the weight matrices are kept. Everything else is always f32.
+// How the weight matrices are kept. Everything else is kept as f32.
 enum weight_type {
   WEIGHTS_F32,
   WEIGHTS_F16,
@@ -48,6 +48,7 @@ struct model {
   // A token's logit is the sum of these two: its own part, and a part that all tokens share.
   struct linear output;
   float* shared_output;
+  uint32_t attention_flags;  // Where the weights are rounded further than f16, so is attention.
 };
 
 // The embeddings stay in the checkpoint, which must outlive the model.

@@ -14,16 +14,13 @@ struct session {
   size_t capacity;  // In tokens.
   size_t length;    // The tokens seen so far. Lower it to go back.
 
-  // Both caches are row-major right-hand sides, which Tilepack reads in place.
-  size_t stride;  // `capacity`, padded.
-  float* keys;    // [layer][head][channel][stride]
-  float* values;  // [layer][head][stride][channel]
+  float* keys;    // [layer][head][position][channel]
+  float* values;  // Likewise.
 
   // One row per token of the current call.
   float* stream;  // The residual stream.
   float* narrow;  // As wide as the stream: its norm, then the result of attention.
   float* wide;    // Queries, keys and values, then the inside of the feed-forward block.
-  float* scores;  // [head][a block of queries][stride]
 };
 
 // Makes room for `capacity` tokens, at most the model's positions. The pool may be NULL.
