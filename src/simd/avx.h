@@ -39,6 +39,22 @@ TP_INLINE vu32 v_widen_u8(vu32 bytes) { return (vu32)_mm256_cvtepu8_epi32(low_12
 TP_INLINE vi32 v_widen_i8(vu32 bytes) { return (vi32)_mm256_cvtepi8_epi32(low_128(bytes)); }
 TP_INLINE vu32 v_widen_u16(vu32 bytes) { return (vu32)_mm256_cvtepu16_epi32(low_128(bytes)); }
 TP_INLINE vu32 v_widen_i8_to_i16(vu32 bytes) { return (vu32)_mm256_cvtepi8_epi16(low_128(bytes)); }
+
+// v_load_as() for a whole vector of 8 or 16 bits. On Zen 3, widening from a register takes time
+// from the multipliers, and widening from memory does not. gcc loads first unless it is told this
+// plainly.
+TP_INLINE vu32 v_load_widened(tp_element type, const void* p) {
+  switch (type) {
+    case TP_F16:
+      return (vu32)_mm256_cvtph_ps(_mm_loadu_si128(p));
+    case TP_BF16:
+      return (vu32)_mm256_cvtepu16_epi32(_mm_loadu_si128(p)) << 16;
+    case TP_I8:
+      return (vu32)_mm256_cvtepi8_epi32(_mm_loadl_epi64(p));
+    default:
+      return (vu32)_mm256_cvtepu8_epi32(_mm_loadl_epi64(p));
+  }
+}
 #else
 TP_INLINE vu32 v_widen_i8_to_i16(vu32 bytes) {
   const __m128i low = low_128(bytes);

@@ -45,7 +45,11 @@ TP_INLINE vu32 v_dot_i16(vu32 sums, vu32 w, vu32 a) {
 #define DOT_INPUT_TYPE TP_I16
 
 TP_INLINE vu32 v_dot_weights(const char* p) {
+#if SIMD_LANES == 8  // As in v_load_widened().
+  return (vu32)_mm256_cvtepi8_epi16(_mm_loadu_si128((const void*)p));
+#else
   return v_widen_i8_to_i16(v_load_bytes(p, SIMD_BYTES / 2));
+#endif
 }
 
 TP_INLINE vu32 v_dot_nibbles(const char* p, bool high) {

@@ -167,6 +167,11 @@ TP_INLINE vu32 v_narrow_bf16(vf32 v) {
 // Loads `count` elements of at most 32 bits, floats as f32 and integers as i32. Other lanes are
 // zero.
 TP_INLINE vu32 v_load_as(tp_element type, const void* p, size_t count) {
+#if defined(__AVX2__) && SIMD_LANES == 8
+  if (tp_type_bytes(type) < 4 && __builtin_constant_p(count) && count == LANES) {
+    return v_load_widened(type, p);
+  }
+#endif
   const vu32 bytes = v_load_bytes(p, count * tp_type_bytes(type));
   switch (type) {
     case TP_F16:
