@@ -78,3 +78,9 @@ void tp_apply_steps(const struct tp_tile* tile, const struct tp_step* steps, siz
     apply_to_band(&band, steps, count);
   }
 }
+
+void tp_multiply_tiles(const struct tp_tile* tile, const struct tp_tile* factors) {
+  const struct tp_operand operands[2] = {{factors->sums, factors->stride, false}};
+  tp_kernels.epilogue->apply(tile, &(struct tp_step){.kind = TP_MULTIPLY}, operands, tile->sums,
+                             tile->stride);
+}

@@ -7,3 +7,6 @@
 // operands, and is at most TP_MAX_STRIP_COLUMNS wide. flags: XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC.
 void tp_apply_steps(const struct tp_tile* tile, const struct tp_step* steps, size_t count,
                     size_t row, size_t column, uint32_t flags);
+
+// Multiplies a tile by another of its size, element by element.
+void tp_multiply_tiles(const struct tp_tile* tile, const struct tp_tile* factors);

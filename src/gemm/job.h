@@ -14,7 +14,7 @@ struct tp_product {
   struct tp_matrix b;       // Plain weights.
 
   // The sums start from the first of these that is present: what the steps `before` or an earlier
-  // product have left, the packed bias, `start`, zero.
+  // product have left, `start`, the packed bias, zero.
   const struct tp_step* before;
   size_t before_count;
   struct tp_matrix start;  // One repeated row, or whole vectors of the sum type.
@@ -44,6 +44,9 @@ struct tp_job {
   size_t after_count;
   size_t product_count;
   struct tp_product products[TP_MAX_PRODUCTS];
+  // The two products have the same input, and sums of their own. The second's steps `before` apply
+  // to the first's sums, and the two are then multiplied.
+  bool is_gated;
   struct tp_batch batch;
   uint32_t flags;  // XNN_FLAG_DONT_SPIN_WORKERS, XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC
 };

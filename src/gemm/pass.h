@@ -25,7 +25,6 @@ struct tp_task {
   size_t b_offset;
   size_t c_offset;
   char* scratch;
-  char* sums;  // Where sums wait between passes and for steps.
 };
 
 // A task's work on one product.
@@ -35,8 +34,10 @@ struct tp_work {
   const struct tp_product_plan* plan;
   bool is_first_product;
   bool is_last_product;
+  char* sums;                  // Where sums wait between passes and for steps.
+  const struct tp_work* gate;  // The first product's work, if this one's result is to multiply it.
   struct tp_packed packed;
-  struct tp_input_view a;
+  struct tp_strip strip;  // Each pass sets its k and input, and each strip the rest.
 };
 
 // Where the sums of a pass come from.
@@ -60,19 +61,27 @@ struct strip_buffers {
   struct tp_finish finish;
 };
 
-// Returns the k that kernels are to take, which staging pads unless the weights are not padded.
-TP_INLINE size_t view_input(struct tp_work* work, const struct tp_pass* pass) {
+TP_INLINE void view_input(struct tp_work* work, const struct tp_pass* pass) {
   const struct tp_task* task = work->task;
   const struct tp_layout* layout = &work->product->layout;
+  struct tp_strip* strip = &work->strip;
+  if (work->plan->reuses_input) {
+    strip->k = work->gate->strip.k;
+    strip->a = work->gate->strip.a;
+    return;
+  }
   struct tp_matrix a = tp_submatrix(&work->product->a, task->row, pass->first_k);
   a.data = (const char*)a.data + task->a_offset;
+  strip->k = pass->k;
   if (!work->plan->stages_input) {
-    tp_view_in_place(&work->a, &a);
-    return pass->k;
+    tp_view_in_place(&strip->a, &a);
+    return;
   }
-  tp_stage_input(&work->a, task->scratch + task->plan->input_offset, layout->family,
+  tp_stage_input(&strip->a, task->scratch + work->plan->input_offset, layout->family,
                  layout->format->stager, &a, task->rows, pass->k);
-  return work->plan->reads_columns ? pass->k : tp_align(pass->k, layout->family->k_step);
+  if (!work->plan->reads_columns) {  // Both operands are padded.
+    strip->k = tp_align(pass->k, layout->family->k_step);
+  }
 }
 
 // Packed weights bring what cancels the input's offset, but for plain ones it is found here.
@@ -156,6 +165,13 @@ static void apply_steps_before(const struct tp_work* work, const struct tp_tile*
                  work->task->job->flags);
 }
 
+// The bias that is packed with the weights, or else zeros.
+TP_INLINE struct tp_start_view packed_start(const struct tp_product* product, size_t column) {
+  const size_t offset = product->layout.start;
+  return (struct tp_start_view){
+      offset != 0 ? product->packed + offset + column * sizeof(float) : NULL, 0};
+}
+
 TP_INLINE struct tp_start_view find_start(const struct tp_work* work, const struct tp_pass* pass,
                                           const struct tp_tile* tile, size_t column,
                                           struct strip_buffers* buffers) {
@@ -164,19 +180,15 @@ TP_INLINE struct tp_start_view find_start(const struct tp_work* work, const stru
   if (pass->origin != tp_from_start) {
     return pass->origin == tp_from_zero ? zero : waiting;
   }
-  if (product->before_count != 0) {
+  if (work->gate == NULL && product->before_count != 0) {
     apply_steps_before(work, tile, column);
     return waiting;
   }
-  if (!work->is_first_product) {
+  if (work->gate == NULL && !work->is_first_product) {
     return waiting;
   }
-  if (product->layout.start != 0) {
-    return (struct tp_start_view){product->packed + product->layout.start + column * sizeof(float),
-                                  0};
-  }
   if (product->start.type == TP_NONE) {
-    return zero;
+    return packed_start(product, column);
   }
   const struct tp_matrix start = tp_submatrix(&product->start, work->task->row, column);
   if (start.type == tile->type && start.column_stride == 1 &&
@@ -188,78 +200,112 @@ TP_INLINE struct tp_start_view find_start(const struct tp_work* work, const stru
 }
 
 // Runs all rows over one slice of k after another, so that only the first tile waits for L2.
-static void run_slices(const struct tp_work* work, struct tp_strip* rest, size_t width,
-                       const struct tp_tile* tile) {
+static void run_slices(const struct tp_work* work, size_t width, const struct tp_tile* tile) {
+  struct tp_strip rest = work->strip;
   const struct tp_family* family = work->product->layout.family;
   const struct tp_output_view waiting = {tile->sums,       tile->stride, width,
                                          family->sum_type, NULL,         0};
   do {
-    struct tp_strip slice = tp_take_slice(family, rest, work->plan->slice_k, &waiting);
+    struct tp_strip slice = tp_take_slice(family, &rest, work->plan->slice_k, &waiting);
     slice.prefetch.address = (uintptr_t)slice.b.values.data + work->plan->prefetch_distance;
     tp_multiply_strip(family, width, &slice, tile->rows);
-  } while (rest->k != 0);
+  } while (rest.k != 0);
+}
+
+// The sums of a work that wait for `columns` columns from `column` on.
+TP_INLINE struct tp_tile waiting_tile(const struct tp_work* work, size_t column, size_t columns) {
+  const struct tp_task* task = work->task;
+  const struct tp_plan* plan = task->plan;
+  const enum tp_type type = task->job->sum_type;
+  const size_t place =
+      plan->keeps_block_sums ? column - task->column : column & (plan->strip_columns - 1);
+  return (struct tp_tile){work->sums + place * tp_type_bytes(type), plan->sums_stride, type,
+                          task->rows, columns};
+}
+
+static void apply_gate(const struct tp_work* work, const struct tp_tile* tile, size_t column) {
+  const struct tp_product* product = work->product;
+  const struct tp_tile gate = waiting_tile(work->gate, column, tile->columns);
+  if (product->before_count != 0) {
+    tp_apply_steps(&gate, product->before, product->before_count, work->task->row, column,
+                   work->task->job->flags);
+  }
+  tp_multiply_tiles(tile, &gate);
 }
 
 // The strip is `span` columns wide with its padding, and its tiles are `width` wide.
-TP_INLINE void run_strip(const struct tp_work* work, const struct tp_pass* pass, size_t k,
-                         size_t column, size_t span, size_t width) {
+TP_INLINE void run_strip(struct tp_work* work, const struct tp_pass* pass, size_t column,
+                         size_t span, size_t width) {
   const struct tp_task* task = work->task;
   const struct tp_job* job = task->job;
   const struct tp_product* product = work->product;
+  const struct tp_family* family = product->layout.family;
   const size_t columns = tp_min(span, task->end_column - column);
-  const size_t sums_column = task->plan->keeps_block_sums ? column - task->column : 0;
-  const struct tp_tile tile = {task->sums + sums_column * tp_type_bytes(job->sum_type),
-                               task->plan->sums_stride, job->sum_type, task->rows, columns};
+  const struct tp_tile tile = waiting_tile(work, column, columns);
   const bool ends_job = pass->ends_product && work->is_last_product;
-  const struct tp_finish* finish = pass->ends_product ? &product->finish : NULL;
 
   struct strip_buffers buffers;
-  struct tp_strip strip;
-  strip.k = k;
-  strip.a = work->a;
-  strip.start = find_start(work, pass, &tile, column, &buffers);
+  struct tp_strip* strip = &work->strip;
+  strip->start = find_start(work, pass, &tile, column, &buffers);
+  strip->c.finish = pass->ends_product ? &product->finish : NULL;
+  strip->c.finish_column = column;
   if (ends_job && job->after_count == 0) {
-    strip.c = (struct tp_output_view){
-        (char*)tp_submatrix(&job->c, task->row, column).data + task->c_offset,
-        job->c.row_stride * tp_type_bytes(job->c.type),
-        columns,
-        job->c.type,
-        finish,
-        column};
+    strip->c.data = (char*)tp_submatrix(&job->c, task->row, column).data + task->c_offset;
+    strip->c.stride = job->c.row_stride * tp_type_bytes(job->c.type);
+    strip->c.columns = columns;
+    strip->c.type = job->c.type;
   } else {
-    const tp_element type = finish != NULL ? tile.type : product->layout.family->sum_type;
+    strip->c.data = tile.sums;
+    strip->c.stride = tile.stride;
     // Whole vectors are quicker to store, but a family that reads columns has none to spare.
-    const size_t stored = product->layout.family->reads_columns ? columns : span;
-    strip.c = (struct tp_output_view){tile.sums, tile.stride, stored, type, finish, column};
+    strip->c.columns = family->reads_columns ? columns : span;
+    strip->c.type = pass->ends_product ? tile.type : family->sum_type;
   }
   if (product->is_packed) {
-    strip.b = tp_view_packed(&product->layout, &work->packed, pass->first_k, column);
+    strip->b = tp_view_packed(&product->layout, &work->packed, pass->first_k, column);
   } else {
-    view_plain_weights(&strip, work, pass, column, columns, &buffers);
+    view_plain_weights(strip, work, pass, column, columns, &buffers);
   }
-  strip.prefetch = find_prefetch(work, pass, column, strip.b.values.data);
+  strip->prefetch = find_prefetch(work, pass, column, strip->b.values.data);
 
   if (work->plan->slice_k != 0) {
-    run_slices(work, &strip, width, &tile);
+    run_slices(work, width, &tile);
   } else {
-    tp_multiply_strip(product->layout.family, width, &strip, task->rows);
+    tp_multiply_strip(family, width, strip, task->rows);
   }
   if (ends_job && job->after_count != 0) {
+    if (work->gate != NULL) {
+      apply_gate(work, &tile, column);
+    }
     tp_apply_steps(&tile, job->after, job->after_count, task->row, column, job->flags);
   }
 }
 
-TP_INLINE void tp_run_pass(struct tp_work* work, const struct tp_pass* pass) {
-  const struct tp_task* task = work->task;
-  const size_t k = view_input(work, pass);
-  const size_t end = tp_align(task->end_column, work->product->layout.family->vector_columns);
+// Strips get narrower towards `end`, which is the task's own or a whole number of strips away.
+TP_INLINE void run_strips(struct tp_work* work, const struct tp_pass* pass, size_t first,
+                          size_t end) {
+  const size_t padded_end = tp_align(end, work->product->layout.family->vector_columns);
   size_t width = work->plan->strip_columns;
-  for (size_t column = task->column, span = 0; column < end; column += span) {
-    while (column + width > end) {
+  for (size_t column = first, span = 0; column < padded_end; column += span) {
+    while (column + width > padded_end) {
       width /= 2;
     }
     const bool joins = work->plan->joins_strips && width == work->plan->strip_columns;
-    span = tp_max(joins ? (task->end_column - column) & -width : 0, width);
-    run_strip(work, pass, k, column, span, width);
+    span = tp_max(joins ? (end - column) & -width : 0, width);
+    run_strip(work, pass, column, span, width);
+  }
+}
+
+// `count` is 1, or 2 for gated products. Those take turns, so that the gate's sums stay in cache.
+TP_INLINE void tp_run_pass(struct tp_work* works, size_t count, const struct tp_pass* pass) {
+  const struct tp_task* task = works->task;
+  for (size_t i = 0; i < count; i++) {
+    view_input(&works[i], pass);
+  }
+  const size_t turn = count == 1 ? task->end_column - task->column : task->plan->strip_columns;
+  for (size_t column = task->column; column < task->end_column; column += turn) {
+    for (size_t i = 0; i < count; i++) {
+      run_strips(&works[i], pass, column, tp_min(column + turn, task->end_column));
+    }
   }
 }

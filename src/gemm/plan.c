@@ -1,5 +1,6 @@
 #include "src/gemm/plan.h"
 
+#include "src/base/overlap.h"
 #include "src/base/scratch.h"
 #include "src/gemm/costs.h"
 #include "src/gemm/plain_weights.h"
@@ -18,26 +19,52 @@ static size_t even_block(size_t size, size_t limit, size_t granule) {
   return tp_min(tp_round_up(tp_divide_up(size, blocks), granule), size);
 }
 
-static struct tp_product_plan plan_product(const struct tp_product* product,
-                                           const struct tp_choice* choice) {
-  const struct tp_layout* layout = &product->layout;
+// Where a product's k may be cut.
+struct k_cuts {
+  size_t segment_k;
+  size_t granule;  // Of blocks, or 0 if a segment must be one block.
+};
+
+static struct k_cuts cuts_of(const struct tp_layout* layout) {
+  const size_t granule = layout->block_size != 0 ? layout->block_size : 16;
+  return (struct k_cuts){tp_segment_k(layout), layout->family->has_lanes_along_k ? 0 : granule};
+}
+
+static size_t least_common_multiple(size_t a, size_t b) {
+  return a / tp_greatest_common_divisor(a, b) * b;
+}
+
+// Gated products go through k together, so their cuts must suit both.
+static struct k_cuts common_cuts(const struct tp_layout* a, const struct tp_layout* b) {
+  const struct k_cuts of_a = cuts_of(a), of_b = cuts_of(b);
+  const size_t granule = least_common_multiple(tp_max(of_a.granule, 1), tp_max(of_b.granule, 1));
+  const size_t segment_k = tp_round_up(tp_min(of_a.segment_k, of_b.segment_k), granule);
+  return (struct k_cuts){tp_min(segment_k, a->k),
+                         of_a.granule != 0 && of_b.granule != 0 ? granule : 0};
+}
+
+static void plan_product(const struct tp_job* job, size_t index, const struct tp_choice* choice,
+                         struct tp_product_plan* part) {
+  const struct tp_product* product = &job->products[index];
+  const struct tp_layout *layout = &product->layout, *first = &job->products[0].layout;
   const struct tp_family* family = layout->family;
-  const size_t segment_k = tp_segment_k(layout);
-  const bool reads_columns = tp_reads_columns_in_place(product);
-  return (struct tp_product_plan){
-      .segment_k = segment_k,
-      .block_k = family->has_lanes_along_k
-                     ? segment_k
-                     : even_block(segment_k, choice->block_k,
-                                  layout->block_size != 0 ? layout->block_size : 16),
-      .strip_columns =
-          tp_max(tp_min(choice->strip_columns, tp_widest_tile(family)), family->vector_columns),
-      .stages_input = (choice->copies_input && !reads_columns) ||
-                      !tp_reads_in_place(family, &product->a, layout->k),
-      .packs_weights = !product->is_packed && !reads_columns &&
-                       (choice->packs_weights || !tp_reads_rows_in_place(product)),
-      .reads_columns = reads_columns,
-  };
+  const struct k_cuts cuts =
+      job->is_gated ? common_cuts(first, &job->products[1].layout) : cuts_of(layout);
+  part->segment_k = cuts.segment_k;
+  part->block_k = cuts.granule != 0 ? even_block(cuts.segment_k, choice->block_k, cuts.granule)
+                                    : cuts.segment_k;
+  part->strip_columns =
+      tp_max(tp_min(choice->strip_columns, tp_widest_tile(family)), family->vector_columns);
+  part->reads_columns = tp_reads_columns_in_place(product);
+  part->packs_weights = !product->is_packed && !part->reads_columns &&
+                        (choice->packs_weights || !tp_reads_rows_in_place(product));
+  const bool needs_staging = (choice->copies_input && !part->reads_columns) ||
+                             !tp_reads_in_place(family, &product->a, layout->k);
+  part->reuses_input = job->is_gated && index == 1 && tp_stage_alike(first, layout) &&
+                       part->reads_columns == tp_reads_columns_in_place(&job->products[0]);
+  part->stages_input = needs_staging && !part->reuses_input;
+  part->slice_k = part->prefetch_distance = part->prefetch_step = 0;
+  part->joins_strips = false;
 }
 
 static void plan_fetching(const struct tp_product* product, bool slices, size_t block_m,
@@ -102,7 +129,6 @@ static void plan_strips(const struct tp_job* job, const struct tp_product* produ
 struct needs {
   size_t term_bytes;    // For each row.
   size_t input_stride;  // Of staged rows.
-  size_t strip_columns;
   size_t weight_bytes;
   bool sums;
   bool totals;
@@ -130,7 +156,7 @@ static void lay_out_scratch(const struct tp_job* job, const struct needs* needs,
                             struct tp_plan* plan) {
   const size_t rows = plan->block_m;
   const size_t columns =
-      plan->keeps_block_sums ? plan->block_n : tp_min(plan->block_n, needs->strip_columns);
+      plan->keeps_block_sums ? plan->block_n : tp_min(plan->block_n, plan->strip_columns);
   const size_t row_bytes = tp_align(columns * tp_type_bytes(job->sum_type), TP_CACHE_LINE);
   // An odd number of cache lines spreads long rows over all cache sets.
   plan->sums_stride = plan->keeps_block_sums ? row_bytes | TP_CACHE_LINE
@@ -138,11 +164,17 @@ static void lay_out_scratch(const struct tp_job* job, const struct needs* needs,
                                              : 0;
   const size_t totals_bytes = needs->totals ? tp_size_product(rows, columns * TP_TOTAL_BYTES) : 0;
 
-  plan->input_offset = tp_align(tp_size_product(rows, needs->term_bytes), TP_CACHE_LINE);
-  plan->sums_offset =
-      plan->input_offset + tp_align(tp_size_product(rows, needs->input_stride), TP_CACHE_LINE);
-  plan->totals_offset = plan->sums_offset + tp_size_product(rows, plan->sums_stride);
-  plan->weights_offset = plan->totals_offset + tp_align(totals_bytes, TP_CACHE_LINE);
+  size_t end = tp_align(tp_size_product(rows, needs->term_bytes), TP_CACHE_LINE);
+  for (size_t p = 0; p < job->product_count; p++) {
+    struct tp_product_plan* part = &plan->products[p];
+    part->input_offset = p == 0 || job->is_gated ? end : plan->products[0].input_offset;
+    const size_t input_stride = part->reuses_input ? 0 : needs->input_stride;
+    part->sums_offset =
+        part->input_offset + tp_align(tp_size_product(rows, input_stride), TP_CACHE_LINE);
+    part->totals_offset = part->sums_offset + tp_size_product(rows, plan->sums_stride);
+    end = part->totals_offset + tp_align(totals_bytes, TP_CACHE_LINE);
+  }
+  plan->weights_offset = end;
   plan->work_offset = plan->weights_offset + tp_align(needs->weight_bytes, TP_CACHE_LINE);
   plan->scratch_bytes = plan->work_offset + (needs->weight_bytes != 0 ? TP_PACKING_BYTES : 0);
 }
@@ -158,32 +190,37 @@ static size_t count_k_tasks(const struct tp_job* job, const struct tp_plan* plan
 
 bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
                       struct tp_plan* plan) {
-  size_t column_granule = 1;
-  plan->keeps_block_sums = job->product_count > 1;
+  plan->strip_columns = 1;
+  plan->keeps_block_sums = job->product_count > 1 && !job->is_gated;
   for (size_t p = 0; p < job->product_count; p++) {
-    plan->products[p] = plan_product(&job->products[p], choice);
+    plan_product(job, p, choice, &plan->products[p]);
     plan->keeps_block_sums |= plan->products[p].block_k < job->products[p].layout.k;
-    column_granule = tp_max(column_granule, plan->products[p].strip_columns);
+    plan->strip_columns = tp_max(plan->strip_columns, plan->products[p].strip_columns);
   }
   const struct tp_family* family = job->products[0].layout.family;
   const size_t main_rows =
       tp_main_rows(family, tp_first_width(family, family->panel_columns, job->n));
   plan->block_m = even_block(job->m, choice->block_m, choice->block_m >= main_rows ? main_rows : 1);
-  plan->block_n = even_block(job->n, choice->block_n, column_granule);
+  plan->block_n = even_block(job->n, choice->block_n, plan->strip_columns);
   plan->m_blocks = blocks_of(job->m, plan->block_m);
   plan->n_blocks = blocks_of(job->n, plan->block_n);
   plan->k_tasks = choice->shares_k ? count_k_tasks(job, plan) : 1;
   plan->threads = tp_max(tp_min(choice->threads, tp_task_count(job, plan)), 1);
 
-  struct needs needs = {.strip_columns = column_granule};
+  struct needs needs = {0};
   for (size_t p = 0; p < job->product_count; p++) {
     plan_strips(job, &job->products[p], choice->slices, plan->block_m, &plan->products[p]);
     add_needs(&needs, job, &job->products[p], &plan->products[p]);
   }
   lay_out_scratch(job, &needs, plan);
+  const struct tp_product_plan* first = plan->products;
+  plan->is_direct = tp_task_count(job, plan) == 1 && plan->scratch_bytes == 0 &&
+                    first->joins_strips && !first->stages_input && first->prefetch_step == 0 &&
+                    job->products[0].is_packed && job->products[0].start.type == TP_NONE;
   const size_t shared_bytes =
-      plan->k_tasks > 1 ? tp_size_product(plan->k_tasks, plan->totals_offset - plan->sums_offset)
-                        : 0;
+      plan->k_tasks > 1
+          ? tp_size_product(plan->k_tasks, tp_size_product(plan->block_m, plan->sums_stride))
+          : 0;
   return plan->scratch_bytes <= TP_SCRATCH_BYTES && shared_bytes <= TP_SCRATCH_BYTES;
 }
 

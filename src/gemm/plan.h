@@ -26,9 +26,16 @@ struct tp_product_plan {
   size_t prefetch_step;
   bool joins_strips;  // Kernels take all whole strips in one call, which matters when k is small.
   bool stages_input;
+  bool reuses_input;  // The first product has staged it.
   bool packs_weights;
   bool reads_columns;  // Of plain weights, in place.
   bool has_cold_weights;
+
+  // Offsets in a task's scratch, which starts with what the input stager measures of each row. The
+  // products share these places, unless they are gated.
+  size_t input_offset;
+  size_t sums_offset;
+  size_t totals_offset;
 };
 
 // A choice, made legal for the job, and what follows from it.
@@ -41,15 +48,14 @@ struct tp_plan {
   size_t threads;
   struct tp_product_plan products[TP_MAX_PRODUCTS];
 
-  // Offsets in a task's scratch. What the input stager measures of each row comes first.
-  size_t input_offset;
-  size_t sums_offset;
-  size_t totals_offset;
+  // Further offsets in a task's scratch.
   size_t weights_offset;
   size_t work_offset;
   size_t scratch_bytes;  // 0 if tasks need none.
   size_t sums_stride;
-  bool keeps_block_sums;  // Otherwise the sums buffer holds one strip.
+  size_t strip_columns;   // The widest of any product.
+  bool is_direct;         // One task, and nothing between the operands and the kernels.
+  bool keeps_block_sums;  // Otherwise the sums of only that many columns are kept.
 };
 
 static inline size_t tp_task_count(const struct tp_job* job, const struct tp_plan* plan) {

@@ -91,6 +91,7 @@ static enum xnn_status prepare(struct call* call, size_t m, size_t n, const stru
   job->n = n;
   job->c = steps[count - 1].x;
   job->product_count = 0;
+  job->is_gated = false;
   job->batch.count = 1;
   job->batch.dimensions = 0;
 

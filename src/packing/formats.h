@@ -25,6 +25,11 @@ struct tp_format {
 extern const struct tp_format tp_formats[];
 extern const size_t tp_format_count;
 
+// Whether input that is staged for one of these serves the other too.
+static inline bool tp_stage_alike(const struct tp_layout* a, const struct tp_layout* b) {
+  return a->family == b->family && a->format->stager == b->format->stager;
+}
+
 // A format, and the instruction set's family that is to multiply it.
 struct tp_method {
   const struct tp_format* format;
