@@ -25,6 +25,17 @@ compile_docs() {
   return "$status"
 }
 
+# A folder of src/ may include only itself and those above it in the architecture page's table.
+check_layers() {
+  local folder allowed="" status=0
+  # shellcheck disable=SC2016
+  for folder in $(sed -n 's/^| `\([a-z]*\)\/` |.*/\1/p' docs/architecture.md); do
+    allowed+="${allowed:+|}$folder"
+    ! grep -rnP "#include \"src/(?!($allowed)/)" "src/$folder" || status=1
+  done
+  return "$status"
+}
+
 lint() {
   local files=("$@") failed=0 databases=(build/fuzz) python=build/python-lint/bin
   (($#)) || mapfile -t files < <(git ls-files --cached --others --exclude-standard | sort -u |
@@ -38,6 +49,7 @@ lint() {
   fi
 
   on_files '\.(c|cc|h|cl)$' clang-format-19 --dry-run -Werror
+  check_layers || failed=1
   on_files '\.py$' "$python/ruff" check --quiet
   on_files '\.py$' "$python/ruff" format --check --quiet
   on_files '^(bench|examples|tools)/.*\.py$' "$python/mypy" --strict --ignore-missing-imports
