@@ -11,6 +11,7 @@ it beats the sets above it:
     f16        those, and conversions from f16: its family, converting, quantizing and softmax
     i32        a multiply of 32-bit integers
     dot8       a dot product of 8-bit integers, or the best way to do without
+    dot4       the same, of four bytes in each lane: the families of quantized blocks
     dot16      x86's dot product of 16-bit integers
     dotbf16    a dot product of bf16
     fhm        a multiply of f16 that adds to f32
@@ -19,17 +20,17 @@ it beats the sets above it:
 
 # name, architecture, groups, compiler flags
 INSTRUCTION_SETS = [
-    ("portable", "any", "f32 f16 i32 dot8", ""),
+    ("portable", "any", "f32 f16 i32 dot8 dot4", ""),
     ("avx", "x86_64", "f32 f16", "-mavx"),
     ("f16c", "x86_64", "f16", "-mavx -mf16c"),
-    ("avx2", "x86_64", "f32 f16 i32 dot8 dot16", "-mavx2 -mfma -mf16c"),
-    ("avxvnni", "x86_64", "dot8 dot16", "-mavx2 -mfma -mf16c -mavxvnni"),
-    ("avx512", "x86_64", "f32 f16 i32 dot8 dot16", "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mbmi2 -mfma -mf16c"),
-    ("avx512vnni", "x86_64", "dot8 dot16", "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mbmi2 -mfma -mf16c -mavx512vnni"),
+    ("avx2", "x86_64", "f32 f16 i32 dot8 dot4 dot16", "-mavx2 -mfma -mf16c"),
+    ("avxvnni", "x86_64", "dot8 dot4 dot16", "-mavx2 -mfma -mf16c -mavxvnni"),
+    ("avx512", "x86_64", "f32 f16 i32 dot8 dot4 dot16", "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mbmi2 -mfma -mf16c"),
+    ("avx512vnni", "x86_64", "dot8 dot4 dot16", "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mbmi2 -mfma -mf16c -mavx512vnni"),
     ("avx512bf16", "x86_64", "dotbf16", "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mbmi2 -mfma -mf16c -mavx512bf16"),
-    ("neon", "aarch64", "f32 f16 i32 dot8", "-DTP_SIMD_NEON"),
+    ("neon", "aarch64", "f32 f16 i32 dot8 dot4", "-DTP_SIMD_NEON"),
     ("neonfp16arith", "aarch64", "fp16arith", "-DTP_SIMD_NEON -march=armv8.2-a+fp16"),
-    ("neondot", "aarch64", "dot8", "-DTP_SIMD_NEON -DTP_SIMD_NEONDOT -march=armv8.2-a+dotprod"),
+    ("neondot", "aarch64", "dot8 dot4", "-DTP_SIMD_NEON -DTP_SIMD_NEONDOT -march=armv8.2-a+dotprod"),
     ("neonfhm", "aarch64", "fhm", "-DTP_SIMD_NEON -march=armv8.2-a+fp16fml"),
     ("neoni8mm", "aarch64", "dot8", "-DTP_SIMD_NEON -DTP_SIMD_NEONI8MM -march=armv8.2-a+i8mm"),
 ]

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "fuzz/input.h"
+#include "test/support/gguf.h"
 #include "test/support/steps.h"
 
 namespace tilepack_test {
@@ -16,10 +17,33 @@ tp_type Beside(Input& input, tp_type factors) {
   return input.Type(IsInteger(factors) ? input.Pick({TP_I32, TP_I8, TP_U8}) : FloatType(input));
 }
 
-// Packs `b` as it is or quantized. NULL if that was refused.
-tp_weights* Pack(Input& input, size_t k, size_t n, const tp_matrix& b, tp_type input_type) {
+// Random blocks, in the library's memory or in `memory`. NULL if they were refused.
+tp_weights* PackGguf(Input& input, size_t k, size_t n, Array& memory) {
+  const GgufFormat& format = kGgufFormats[input.Below(std::size(kGgufFormats))];
+  const auto type = input.Rarely() ? static_cast<tp_gguf_type>(input.Below(64)) : format.type;
+  size_t bytes = 0;
+  if (!Accepted(tp_gguf_packed_size(type, k, n, &bytes))) return nullptr;
+  const GgufMatrix matrix(FindGgufFormat(type), k, n);
+  Random random(input.Byte());
+  matrix.Randomize(random);
+  if (input.Rarely()) matrix.blocks.FillIntegers(random, 0, 255);
+  if (input.Below(2) == 0) memory = Array(TP_U8, bytes - (input.Rarely() ? 1 : 0));
+  tp_weights* weights = nullptr;
+  if (!Accepted(tp_pack_gguf_weights(type, k, n, matrix.blocks.data(), memory.data(), memory.size(),
+                                     input.Pool(), &weights))) {
+    return nullptr;
+  }
+  const Array row(TP_F32, k);
+  Accepted(tp_read_weights_row(weights, input.Mutated(n - 1), row.as<float>()));
+  return weights;
+}
+
+// Packs `b` as it is or quantized, or else other weights of its size. NULL if that was refused.
+tp_weights* Pack(Input& input, size_t k, size_t n, const tp_matrix& b, tp_type input_type,
+                 Array& memory) {
   tp_weights* weights = nullptr;
   if (input.oversized || !Affordable({k, n})) return nullptr;
+  if (k % 32 == 0 && input.Below(2) == 0) return PackGguf(input, k, n, memory);
   if (input.Below(2) == 0) {
     Accepted(tp_pack_weights(k, n, b, input.Type(input_type), input.Flags(), &weights));
     return weights;
@@ -27,7 +51,8 @@ tp_weights* Pack(Input& input, size_t k, size_t n, const tp_matrix& b, tp_type i
   const auto format = static_cast<tp_quantization>(input.Below(4));
   const size_t block_size = input.Mutated(32 * (1 + input.Below(3)));
   const size_t row_bytes = format == TP_QC8W ? k : (k + 1) / 2;
-  const size_t blocks = format == TP_QB4W && block_size != 0 ? k / block_size : 1;
+  const size_t blocks =
+      format == TP_QB4W && block_size != 0 ? k / block_size + (k % block_size != 0) : 1;
   const Array values = input.Buffer(TP_U8, n, row_bytes, row_bytes);
   const Array scales = input.Buffer(format == TP_QB4W ? TP_BF16 : TP_F32, n, blocks, blocks);
   if (input.oversized) return nullptr;
@@ -53,6 +78,7 @@ void FuzzAnySteps(Input& input) {
   const size_t count = input.Rarely() ? input.Below(TP_MAX_STEPS + 3) : 2 + input.Below(5);
   const size_t product_at = input.Below(2);
   std::vector<tp_step> steps;
+  std::vector<Array> memories;
   std::vector<std::shared_ptr<tp_weights>> packed;
   bool affordable = true;
   while (steps.size() < count) {
@@ -60,12 +86,13 @@ void FuzzAnySteps(Input& input) {
     if (!input.Rarely() && steps.size() == product_at) kind = TP_PRODUCT;
     if (!input.Rarely() && steps.size() == count - 1) kind = TP_STORE;
     if (kind == TP_PRODUCT) {
-      const size_t k = input.Mutated(input.Size());
+      const size_t k = input.Mutated(input.Rarely() ? 256 * input.Below(3) : input.Size());
       const tp_matrix a = input.Matrix(input.Type(factors), m, k);
       const tp_type right = IsInteger(factors) ? input.Type(factors) : Beside(input, factors);
       const tp_matrix b = input.Matrix(right, k, n);
-      packed.emplace_back(input.Below(2) == 0 ? nullptr : Pack(input, k, n, b, a.type),
-                          tp_delete_weights);
+      packed.emplace_back(
+          input.Below(2) == 0 ? nullptr : Pack(input, k, n, b, a.type, memories.emplace_back()),
+          tp_delete_weights);
       steps.push_back(packed.back() ? tp_packed_product(a, packed.back().get())
                                     : tp_product(a, b, k));
       affordable = affordable && Affordable({m, n, k});

@@ -102,31 +102,66 @@ struct tp_weights;
 enum xnn_status tp_pack_weights(size_t k, size_t n, struct tp_matrix b, enum tp_type input_type,
                                 uint32_t flags, struct tp_weights** weights_out);
 
-// Symmetric formats, laid out as the qd8 operators take them: values are [n][k],
-// and 4-bit rows take (k + 1) / 2 bytes with zero point 8.
-enum tp_quantization {
-  TP_QC8W,  // 8 bits, with f32 scales [n].
-  TP_QC4W,  // 4 bits, with f32 scales [n].
-  TP_QB4W,  // 4 bits, with bf16 scales [n][k / block_size].
-};
-
-// Quantizes the k x n matrix `b` (f16, bf16 or f32; finite) into `values` and
-// `scales`. Only TP_QB4W reads block_size, a multiple of 32 that divides k.
-enum xnn_status tp_quantize_weights(enum tp_quantization format, size_t k, size_t n,
-                                    size_t block_size, struct tp_matrix b, void* values,
-                                    void* scales);
-
-// Copies quantized weights. A product with them takes f16, bf16 or f32 input,
-// quantizes each of its rows to int8 on the way, and gives f32 sums.
-enum xnn_status tp_pack_quantized_weights(enum tp_quantization format, size_t k, size_t n,
-                                          size_t block_size, const void* values, const void* scales,
-                                          struct tp_weights** weights_out);
-
 // The bytes that the packed copy takes.
 size_t tp_weights_size(const struct tp_weights* weights);
 
 // Accepts NULL.
 void tp_delete_weights(struct tp_weights* weights);
+
+// ---- Quantized weights ----
+//
+// A product with these takes f16, bf16 or f32 input, quantizes each 32 values of a row to int8 on
+// the way, and gives f32 sums. See docs/quantized.md.
+
+// Symmetric formats, laid out as the qd8 operators take them: values are [n][k],
+// and 4-bit rows take (k + 1) / 2 bytes with zero point 8.
+enum tp_quantization {
+  TP_QC8W,  // 8 bits, with f32 scales [n].
+  TP_QC4W,  // 4 bits, with f32 scales [n].
+  TP_QB4W,  // 4 bits, with bf16 scales [n][k / block_size, rounded up].
+};
+
+// Quantizes the k x n matrix `b` (f16, bf16 or f32; finite) into `values` and
+// `scales`. Only TP_QB4W reads block_size, a multiple of 32.
+enum xnn_status tp_quantize_weights(enum tp_quantization format, size_t k, size_t n,
+                                    size_t block_size, struct tp_matrix b, void* values,
+                                    void* scales);
+
+// Copies quantized weights.
+enum xnn_status tp_pack_quantized_weights(enum tp_quantization format, size_t k, size_t n,
+                                          size_t block_size, const void* values, const void* scales,
+                                          struct tp_weights** weights_out);
+
+// The block formats of GGUF files, by the numbers that those files and ggml give them.
+enum tp_gguf_type {
+  TP_GGUF_Q4_0 = 2,
+  TP_GGUF_Q4_1 = 3,
+  TP_GGUF_Q5_0 = 6,
+  TP_GGUF_Q5_1 = 7,
+  TP_GGUF_Q8_0 = 8,
+  TP_GGUF_Q2_K = 10,
+  TP_GGUF_Q3_K = 11,
+  TP_GGUF_Q4_K = 12,
+  TP_GGUF_Q5_K = 13,
+  TP_GGUF_Q6_K = 14,
+  TP_GGUF_IQ4_NL = 20,
+  TP_GGUF_IQ4_XS = 23,
+  TP_GGUF_MXFP4 = 39,
+};
+
+// The bytes that tp_pack_gguf_weights() needs, or why it would refuse this type or these sizes.
+enum xnn_status tp_gguf_packed_size(enum tp_gguf_type type, size_t k, size_t n, size_t* bytes_out);
+
+// Copies n rows of k weights, whose blocks lie as in the file. Every weight keeps its value.
+// The copy goes to `memory`, which must outlive the weights, or if that is NULL to an allocation.
+// Its bytes are for this process only, and are not a format to store.
+enum xnn_status tp_pack_gguf_weights(enum tp_gguf_type type, size_t k, size_t n, const void* blocks,
+                                     void* memory, size_t memory_bytes, pthreadpool_t threadpool,
+                                     struct tp_weights** weights_out);
+
+// Gives the k values of one of the n rows that quantized weights were packed from, as an embedding
+// that is tied to them needs.
+enum xnn_status tp_read_weights_row(const struct tp_weights* weights, size_t row, float* values);
 
 // ---- Fused matrix multiply ----
 //
@@ -199,7 +234,6 @@ static inline struct tp_step tp_product(struct tp_matrix a, struct tp_matrix b, 
   return step;
 }
 
-// A product with quantized weights may be preceded only by TP_START.
 static inline struct tp_step tp_packed_product(struct tp_matrix a,
                                                const struct tp_weights* weights) {
   struct tp_step step = tp_apply(TP_PRODUCT, a);

@@ -422,7 +422,7 @@ TEST_F(GemmRefusal, WeightsPackedForAnotherProduct) {
   ExpectStep(kUnsupported, TP_I32, tp_packed_product(In(TP_I32), weights.get()));
   const void* zeros = In(TP_F32).data;
   ASSERT_OK(tp_pack_quantized_weights(TP_QC8W, 4, 4, 0, zeros, zeros, weights.out()));
-  ExpectStep(kUnsupported, TP_F32, tp_packed_product(In(TP_F32), weights.get()));
+  ExpectStep(kUnsupported, TP_I32, tp_packed_product(In(TP_F32), weights.get()));
   Expect(kUnsupported, 0, {tp_packed_product(In(TP_F64), weights.get()), tp_store(Out(TP_F32))});
 }
 

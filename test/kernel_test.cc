@@ -1,5 +1,5 @@
 // Every registered matrix-multiply kernel against a plain reference. The data is whole numbers
-// and powers of two, so the results must be exact.
+// and powers of two, so the results must be exact, except with quantized blocks.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -10,10 +10,12 @@
 
 #include "test/support/array.h"
 #include "test/support/environment.h"
+#include "test/support/gguf.h"
 
 extern "C" {
 #include "src/gemm/multiply.h"
 #include "src/kernel/views.h"
+#include "src/packing/block_weights.h"
 #include "src/packing/weights.h"
 #include "src/registry/registry.h"
 }
@@ -212,6 +214,91 @@ void TestKernel(const tp_family& family, const tp_kernel& kernel, Random& random
   }
 }
 
+// ---- Families of quantized blocks ----
+
+testing::AssertionResult Agrees(const tp_family& family, const tp_kernel& kernel,
+                                const GgufMatrix& matrix, const Array& a, Random& random) {
+  const size_t k = matrix.k, n = matrix.n, m = a.size() / k;
+  const tp_block_source source = {
+      tp_gguf_format(matrix.format.type), k,       n,
+      matrix.blocks.as<uint8_t>(),        nullptr, matrix.format.block_k};
+  const tp_layout layout = tp_lay_out_blocks(&source, &family);
+  char* group = Buffer(0, TP_U8, layout.bytes).as<char>();
+  tp_pack_blocks(&source, &layout, group, 0, n);
+  const tp_packed packed = tp_open_packed(&layout, group);
+
+  const size_t c_stride = n + random.Size(0, 3);
+  const Array c = Buffer(5, random.Pick({TP_F32, TP_F16}), Extent(m, n, c_stride)).Fill(kUntouched);
+  const Array start = Buffer(4, TP_F32, tp_align(n, family.vector_columns));
+  tp_finish finish = {};
+  finish.clamps = true;
+  finish.min = random.Pick({-1.0F, -60000.0F});
+  finish.max = 60000;
+  tp_strip strip = {};
+  strip.k = k;
+  strip.b = tp_view_packed(&layout, &packed, 0, 0);
+  strip.start.data = start.FillIntegers(random, -9, 9).as<char>();
+  strip.c = {c.as<char>(), c_stride * SizeOf(c.type()), n, c.type(), &finish, 0};
+  const tp_matrix rows = tp_row_major(a.type(), a.data(), k);
+  tp_stage_input(&strip.a, Buffer(6, TP_U8, m * tp_staged_stride(&family, k)).as<char>(), &family,
+                 layout.format->stager, &rows, m, k);
+  kernel.run(&strip, 0, m);
+
+  const Array wide = Buffer(7, TP_F32, m * k);
+  for (size_t i = 0; i < m * k; i++) wide.Set(i, a[i]);
+  std::vector<double> weights(k);
+  for (size_t column = 0; column < std::min(c_stride, c.size()); column++) {
+    for (size_t i = 0; column < n && i < k; i++) weights[i] = matrix.Weight(i, column);
+    for (size_t row = 0; row * c_stride + column < c.size(); row++) {
+      double sum = column < n ? start[column] : kUntouched, size = 9;
+      for (size_t i = 0; column < n && i < k; i++) {
+        sum += wide.as<float>()[row * k + i] * weights[i];
+        size += std::fabs(wide.as<float>()[row * k + i] * weights[i]);
+      }
+      // The input is exact, which leaves the rounding of the totals.
+      const double expected = std::clamp<double>(sum, finish.min, finish.max);
+      if (!Close(c[row * c_stride + column], expected, 0x1p-20 * size + Ulp(c.type(), expected))) {
+        return testing::AssertionFailure()
+               << kernel.name << " " << matrix.format.name << " m=" << m << " n=" << n << " k=" << k
+               << ": " << c[row * c_stride + column] << " instead of " << expected << " at row "
+               << row << ", column " << column;
+      }
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+// Random data, and then the largest sums there are: equal inputs, and each column's bytes all
+// alike.
+void TestQuantizedKernel(const tp_family& family, const tp_kernel& kernel, Random& random) {
+  for (const GgufFormat& format : kGgufFormats) {
+    if (tp_gguf_format(format.type)->family != family.id) continue;
+    const bool is_light = Light() || kernel.rows > 4;
+    for (size_t trial = 0; trial < (is_light && kernel.rows != 4 ? 1U : 2U); trial++) {
+      const bool goes_along = !is_light && trial == 1 && kernel.columns == family.panel_columns;
+      const size_t n = goes_along ? 2 * size_t{kernel.columns}
+                                  : kernel.columns - random.Size(0, family.vector_columns - 1U);
+      const size_t k = format.block_k * random.Size(1, is_light ? 1 : 512 / format.block_k);
+      const size_t m = kernel.rows * random.Size(1, is_light ? 1 : 2);
+      const GgufMatrix matrix(format, k, n);
+      matrix.Randomize(random);
+      const Array a = Buffer(1, random.Pick({TP_F32, TP_F16, TP_BF16}), m * k).Fill(1);
+      if (trial == 0) {
+        FillWithExactBlocks(a, k, random);
+      } else {
+        constexpr uint8_t kBytes[] = {0x00, 0xFF, 0x80, 0x7F};
+        for (size_t i = 0; i < matrix.block_count(); i++) {
+          std::memset(matrix.Block(i), kBytes[i * format.block_k / k % 4], format.block_bytes);
+        }
+        matrix.RandomizeScales(random);
+      }
+      ASSERT_TRUE(Agrees(family, kernel, matrix, a, random));
+    }
+  }
+}
+
+// ---- The tests ----
+
 TEST(GemmKernel, EveryRegisteredKernelMatchesTheReference) {
   Random random(1);
   for (const tp_kernel_set* set : tp_built_kernels) {
@@ -221,7 +308,8 @@ TEST(GemmKernel, EveryRegisteredKernelMatchesTheReference) {
       if (family == nullptr || tp_reads_only_columns(family)) continue;
       for (size_t i = 0; i < family->kernel_count; i++) {
         const bool runs = tp_cpu.supports[set->isa];
-        if (runs) TestKernel(*family, family->kernels[i], random);
+        const auto test = family->scaling == tp_quantized_blocks ? TestQuantizedKernel : TestKernel;
+        if (runs) test(*family, family->kernels[i], random);
         std::printf("kernel %s: %s\n", runs ? "ran" : "skipped", family->kernels[i].name);
       }
     }

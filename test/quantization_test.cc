@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "test/support/checks.h"
+#include "test/support/gguf.h"
 #include "test/support/layer.h"
 #include "test/support/steps.h"
 
@@ -178,27 +179,34 @@ double Dequantized(const Layer& layer, size_t p, size_t j) {
   return layer.Weight(p, j) * layer.scales[j * groups + p / (layer.k / groups)];
 }
 
-// The rounding error of every group is at most that of the plainest symmetric grid.
+// No group's RMS error is above the largest error of the plainest symmetric grid. 8 bits keep to
+// that grid.
 void CheckQuantizedWeights(const Layer& layer, const tp_matrix& b) {
   const size_t group_size = layer.k * layer.n / layer.ScaleCount();
-  const double levels = layer.variant->nibbles() ? 7 : 127;
+  const bool nibbles = layer.variant->nibbles();
   for (size_t group = 0; group < layer.ScaleCount(); group++) {
     const size_t j = group * group_size / layer.k;
     const size_t first = group * group_size % layer.k;
     double largest = 0;
     double worst = 0;
+    double squares = 0;
     for (size_t p = first; p < first + group_size; p++) {
+      const double error = std::fabs(Element(b, p, j) - Dequantized(layer, p, j));
       largest = std::max(largest, std::fabs(Element(b, p, j)));
-      worst = std::max(worst, std::fabs(Element(b, p, j) - Dequantized(layer, p, j)));
+      worst = std::max(worst, error);
+      squares += error * error;
     }
     const double slack = 1 + std::max(Ulp(layer.variant->scale, 1), 1e-4);
-    const double step = std::max<double>(largest / levels, FLT_MIN);
-    ASSERT_TRUE(std::isfinite(layer.scales[group]) && worst <= 0.5 * slack * step) << Text(
-        "%s: group %zu is off by %g of %g", layer.Describe().c_str(), group, worst, largest);
+    const double half_step = 0.5 * slack * std::max<double>(largest / (nibbles ? 7 : 127), FLT_MIN);
+    ASSERT_TRUE(std::isfinite(layer.scales[group]) &&
+                squares <= half_step * half_step * static_cast<double>(group_size) &&
+                worst <= (nibbles ? 2.5 : 1) * half_step)
+        << Text("%s: group %zu is off by %g of %g", layer.Describe().c_str(), group, worst,
+                largest);
   }
 }
 
-TEST(QuantizeWeights, StaysWithinHalfAStep) {
+TEST(QuantizeWeights, StaysWithinItsBounds) {
   Random random(2);
   for (size_t trial = 0; trial < 9 + Trials(80); trial++) {
     const tp_quantization format = kFormats[trial % 3];
@@ -244,6 +252,63 @@ TEST(QuantizeWeights, RefusesBuffersThatOverlap) {
   }
 }
 
+// Quantizes and packs [n][k] weights, in blocks of 32.
+void QuantizeAndPack(tp_quantization format, const Array& b, size_t k, Owned<tp_weights>& weights) {
+  const size_t n = b.size() / k;
+  const Array values(TP_U8, n * (format == TP_QC8W ? k : (k + 1) / 2));
+  const Array scales = format == TP_QB4W ? Array(TP_BF16, n * ((k + 31) / 32)) : Array(TP_F32, n);
+  ASSERT_OK(tp_quantize_weights(format, k, n, 32, tp_column_major(b.type(), b.data(), k),
+                                values.data(), scales.data()));
+  ASSERT_OK(
+      tp_pack_quantized_weights(format, k, n, 32, values.data(), scales.data(), weights.out()));
+}
+
+Array ReadRows(const Owned<tp_weights>& weights, size_t k, size_t n) {
+  Array rows(TP_F32, n * k);
+  for (size_t j = 0; j < n; j++) {
+    EXPECT_TRUE(Succeeded(tp_read_weights_row(weights.get(), j, rows.as<float>() + j * k)));
+  }
+  return rows;
+}
+
+// `m` rows of input times the weights.
+Array Product(const Array& x, const Owned<tp_weights>& weights, size_t n, size_t m = 1) {
+  Array y(TP_F32, m * n);
+  const tp_step steps[] = {
+      tp_packed_product(tp_row_major(x.type(), x.data(), x.size() / m), weights.get()),
+      tp_store(tp_row_major(TP_F32, y.data(), n))};
+  EXPECT_TRUE(Succeeded(tp_gemm(m, n, steps, 2, 0, nullptr)));
+  return y;
+}
+
+double RelativeRmsError(const Array& actual, const Array& exact) {
+  double errors = 0;
+  double squares = 0;
+  for (size_t i = 0; i < exact.size(); i++) {
+    errors += (actual[i] - exact[i]) * (actual[i] - exact[i]);
+    squares += exact[i] * exact[i];
+  }
+  return std::sqrt(errors / squares);
+}
+
+TEST(QuantizeWeights, WastesNoLevelOfFourBits) {
+  Random random(4);
+  const Array b = Array(TP_F32, 1024 * 32).FillGaussian(random);
+  Owned<tp_weights> weights;
+  QuantizeAndPack(TP_QB4W, b, 1024, weights);
+  EXPECT_LE(RelativeRmsError(ReadRows(weights, 1024, 32), b), 0.086);
+}
+
+TEST(QuantizeWeights, TakesAnyK) {
+  for (const size_t k : {1, 2, 31, 33, 4304, 70001}) {
+    for (const tp_quantization format : {TP_QC4W, TP_QB4W}) {
+      Owned<tp_weights> weights;
+      QuantizeAndPack(format, Array(TP_F32, 2 * k).Fill(0.875), k, weights);
+      EXPECT_TRUE(AllAre(Product(Array(TP_F32, k).Fill(1), weights, 2), 0.875 * k)) << k;
+    }
+  }
+}
+
 TEST(QuantizeWeights, RefusesBadArguments) {
   const Array b(TP_F32, 64 * 21);
   const tp_matrix matrix = tp_row_major(TP_F32, b.data(), 21);
@@ -261,14 +326,14 @@ TEST(QuantizeWeights, RefusesBadArguments) {
     expect_both(&Layer::k, 0U, "k is 0");
     expect_both(&Layer::n, SIZE_MAX / 4 + 2, "");
     if (format == TP_QB4W) {
-      for (const size_t size : {0, 16, 96}) expect_both(&Layer::block_size, size, "block_size");
+      for (const size_t size : {0, 16, 48}) expect_both(&Layer::block_size, size, "block_size");
     }
     for (const float bad : {kNaN, -kInfinity}) {
       b.Set(37 * 21 + 19, bad);
       ExpectInvalid(Quantize(format, matrix, good), {"37", "19"});
       b.Fill(0);
       good.scales.Set(19, bad);
-      ExpectInvalid(Pack(format, good, weights.out()), {"19"});
+      ExpectInvalid(Pack(format, good, weights.out()), {"row 19", "not finite"});
       good.scales.Fill(1);
     }
     ExpectInvalid(Quantize(format, tp_row_major(TP_F32, nullptr, 21), good), {"NULL"});
@@ -277,11 +342,6 @@ TEST(QuantizeWeights, RefusesBadArguments) {
     ExpectInvalid(Quantize(static_cast<tp_quantization>(3), matrix, good), {"format", "3"});
     ExpectInvalid(Pack(static_cast<tp_quantization>(3), good, weights.out()), {"format", "3"});
     ExpectInvalid(Pack(format, good, nullptr), {"NULL"});
-    ExpectRefusal(Pack(format, QuantizedLayer(format, 140000, 1), weights.out()),
-                  xnn_status_unsupported_parameter, {"65536"});
-    ExpectRefusal(
-        Quantize(format, tp_per_column(TP_F32, b.data()), QuantizedLayer(format, 140000, 1)),
-        xnn_status_unsupported_parameter, {"65536"});
     CheckOutOfMemory([&] {
       Owned<tp_weights> packed;
       return Pack(format, good, packed.out());
@@ -289,8 +349,7 @@ TEST(QuantizeWeights, RefusesBadArguments) {
   }
 }
 
-// bias + x * weights + a low-rank update, less a residual. The product must be what convert and
-// the qd8 operator give.
+// A low-rank update + bias + x * weights, less a residual, within the manual's bound.
 void CheckQuantizedProduct(tp_quantization format, size_t m, size_t n, size_t k, Random& random) {
   Layer layer = QuantizedLayer(format, k, n);
   layer.Randomize(random, false);
@@ -299,11 +358,10 @@ void CheckQuantizedProduct(tp_quantization format, size_t m, size_t n, size_t k,
   const tp_type type = random.Pick({TP_F16, TP_BF16, TP_F32});
   SCOPED_TRACE(Text("%s m=%zu from %s", layer.Describe().c_str(), m, NameOf(type)));
   const Array rows = RandomRows(type, m, k, k, random);
+  const bool is_exact = random.OneIn(2);
+  if (is_exact) FillWithExactBlocks(rows, k, random);
   const size_t nan_row = random.Size(0, 2 * m);
   if (nan_row < m) rows.Set(nan_row * k + random.Size(0, k - 1), kNaN);
-  const Batch batch = layer.MakeBatch(m);
-  ASSERT_OK(ConvertCalls{TP_F32}.RunOnce(rows.CopyAs(TP_F32), batch));
-  ASSERT_OK(layer.RunOnce(batch));
 
   const Array input(type, m * k);
   const tp_matrix x = random.OneIn(3) ? tp_column_major(type, input.data(), m)
@@ -320,19 +378,38 @@ void CheckQuantizedProduct(tp_quantization format, size_t m, size_t n, size_t k,
   std::vector<tp_step> steps = {tp_start(tp_per_column(TP_F32, layer.bias.data())),
                                 tp_packed_product(x, weights.get()), tp_apply(TP_SUBTRACT, y),
                                 tp_store(y)};
-  if (rank != 0) steps.insert(steps.begin() + 2, tp_product(ones, ones, rank));
+  if (rank != 0) steps.insert(steps.begin() + random.Integer(1, 2), tp_product(ones, ones, rank));
   ASSERT_OK(tp_gemm(m, n, steps.data(), steps.size(), XNN_FLAG_DONT_SPIN_WORKERS,
                     Pool(random.Size(0, 2))));
+
+  const Array read = ReadRows(weights, k, n);
+  for (size_t i = 0; i < n * k; i++) {
+    ASSERT_EQ(read[i], static_cast<float>(Dequantized(layer, i % k, i / k))) << "weight " << i;
+  }
+  const Array wide = rows.CopyAs(TP_F32);
   for (size_t i = 0; i < m * n; i++) {
-    const double expected = batch.output[i] + static_cast<double>(rank) - 5;
-    // A tenth of what one input value moving by one step could change.
-    const double tolerance = 0.001 * batch.row(i / n).scale + 1e-6 * (8 + std::fabs(expected));
-    ASSERT_TRUE(Close(output[i], expected, tolerance) && std::isnan(expected) == (i / n == nan_row))
+    const float* a = wide.as<float>() + i / n * k;
+    const float* w = read.as<float>() + i % n * k;
+    double expected = layer.bias[i % n] + static_cast<double>(rank) - 5;
+    double size = std::fabs(layer.bias[i % n]) + 8;
+    double steps_off = 0;
+    for (size_t first = 0; first < k; first += 32) {
+      float largest = 0;
+      double weight_sum = 0;
+      for (size_t p = first; p < std::min(first + 32, k); p++) {
+        largest = std::max(largest, std::fabs(a[p]));
+        weight_sum += std::fabs(w[p]);
+        expected += static_cast<double>(a[p]) * w[p];
+      }
+      size += largest * weight_sum;
+      steps_off += is_exact ? 0 : largest * weight_sum / 128;
+    }
+    ASSERT_TRUE(Close(output[i], expected, steps_off + 0x1p-24 * (k / 32.0 + 8) * size))
         << Text("element %zu is %.9g, not %.9g", i, output[i], expected);
   }
 }
 
-TEST(QuantizedProduct, EqualsConvertFollowedByTheOperator) {
+TEST(QuantizedProduct, StaysWithinItsBound) {
   Random random(3);
   for (const tp_quantization format : kFormats) {
     for (size_t trial = 0; trial < 1 + Trials(30) && !HasFailure(); trial++) {
@@ -346,6 +423,49 @@ TEST(QuantizedProduct, EqualsConvertFollowedByTheOperator) {
   }
 }
 
+// The identity as weights shows each value of the input as it was quantized.
+TEST(QuantizedProduct, RoundsInputToTheNearestStepOfItsBlock) {
+  constexpr size_t kK = 77;
+  Random random(5);
+  const Array identity(TP_F32, kK * kK);
+  for (size_t i = 0; i < kK; i++) identity.Set(i * kK + i, 127);
+  Owned<tp_weights> weights;
+  QuantizeAndPack(TP_QC8W, identity, kK, weights);
+  for (const double size : {1e-30, 1.0, 1e36}) {
+    const Array x = Array(TP_F32, kK).FillUniform(random, -size, size);
+    const Array y = Product(x, weights, kK);
+    for (size_t i = 0; i < kK; i++) {
+      double largest = 0;
+      for (size_t p = i / 32 * 32; p < std::min(i / 32 * 32 + 32, kK); p++) {
+        largest = std::fabs(x[p]) > std::fabs(largest) ? x[p] : largest;
+      }
+      const double step = largest / -128;
+      EXPECT_NEAR(y[i] / 127 / step, std::min(x[i] / step, 127.0), 0.5001) << i << " of " << size;
+    }
+  }
+}
+
+// The 31 values beside it are lost, which on average leaves an error of the root of 31 / 1023.
+TEST(QuantizedProduct, AnOutlierCostsOnlyItsOwnBlock) {
+  constexpr size_t kM = 16, kK = 1024, kN = 32, kOutlier = 700;
+  Random random(6);
+  const Array x = Array(TP_F32, kM * kK).FillUniform(random, -1, 1);
+  const Array b = Array(TP_F32, kN * kK).FillUniform(random, -1, 1);
+  for (size_t i = 0; i < kM; i++) x.Set(i * kK + kOutlier, 2000);
+  for (size_t j = 0; j < kN; j++) b.Set(j * kK + kOutlier, 0);
+  for (const tp_quantization format : kFormats) {
+    Owned<tp_weights> weights;
+    QuantizeAndPack(format, b, kK, weights);
+    const Array read = ReadRows(weights, kK, kN);
+    const Array exact(TP_F64, kM * kN);
+    for (size_t i = 0; i < kM * kN * kK; i++) {
+      exact.as<double>()[i / kK] +=
+          x.as<float>()[i / kK / kN * kK + i % kK] * read.as<float>()[i % (kN * kK)];
+    }
+    EXPECT_LT(RelativeRmsError(Product(x, weights, kN, kM), exact), 0.2) << format;
+  }
+}
+
 TEST(QuantizedProduct, TakesNegativeScales) {
   Layer layer = QuantizedLayer(TP_QB4W, 64, 1);
   layer.FillWeights(-8);
@@ -353,12 +473,7 @@ TEST(QuantizedProduct, TakesNegativeScales) {
   layer.scales = Array::Of(TP_BF16, {-0.5, 0.25});
   Owned<tp_weights> weights;
   ASSERT_OK(Pack(TP_QB4W, layer, weights.out()));
-  const Array x = Array(TP_F32, 64).Fill(255);
-  const Array y(TP_F32, 1);
-  const tp_step steps[] = {tp_packed_product(tp_row_major(TP_F32, x.data(), 64), weights.get()),
-                           tp_store(tp_row_major(TP_F32, y.data(), 1))};
-  ASSERT_OK(tp_gemm(1, 1, steps, 2, 0, nullptr));
-  EXPECT_EQ(y[0], 64 * 255);
+  EXPECT_EQ(Product(Array(TP_F32, 64).Fill(1), weights, 1)[0], 64);
 }
 
 // The manual's `accumulate`. A start with one row is a bias, which takes a shorter way.
@@ -390,7 +505,7 @@ TEST(QuantizedProduct, KeepsWeightsAtTheirOwnWidth) {
     ASSERT_OK(Pack(format, layer, weights.out()));
     EXPECT_GE(tp_weights_size(weights.get()), layer.kernel.bytes());
     EXPECT_LE(tp_weights_size(weights.get()),
-              layer.kernel.bytes() * (format == TP_QB4W ? 130 : 105) / 100);
+              layer.kernel.bytes() * (format == TP_QB4W ? 107 : 105) / 100);
   }
 }
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ITERATIONS = 100
+QUANTIZED = "families/*.dot4.c"
 
 Code = Sequence[tuple[int, str]]  # Addresses and instructions.
 
@@ -89,11 +90,15 @@ def parse(listing: str) -> Code:
     return [(int(at, 16), " ".join(line.removeprefix("{vex}").split())) for at, line in INSTRUCTION.findall(listing)]
 
 
+def functions_of(path: Path) -> Iterator[tuple[str, Code]]:
+    listing = run("llvm-objdump-19", "--disassemble", "--no-show-raw-insn", str(path))
+    parts = FUNCTION.split(listing)
+    yield from zip(parts[1::2], map(parse, parts[2::2]), strict=True)
+
+
 def functions_in(folder: Path, objects: str) -> Iterator[tuple[str, Code]]:
     for path in sorted(folder.glob(f"CMakeFiles/tilepack_*.dir/src/{objects}.o")):
-        listing = run("llvm-objdump-19", "--disassemble", "--no-show-raw-insn", str(path))
-        parts = FUNCTION.split(listing)
-        yield from zip(parts[1::2], map(parse, parts[2::2]), strict=True)
+        yield from functions_of(path)
 
 
 def innermost_loops(code: Code) -> Iterator[list[str]]:
@@ -108,14 +113,14 @@ def innermost_loops(code: Code) -> Iterator[list[str]]:
             block = []
 
 
-def spills_in(code: Code, is_softmax: bool) -> list[str]:
+def spills_in(code: Code, stores: bool) -> list[str]:
     """The vectors that a function's multiplying loops move to or from the stack."""
     has_frame = any(FRAME.match(line) for _, line in code)
     stack = r"\[(?:sp|x29)\b|\(%r[sb]p" if has_frame else r"\[sp\b|\(%rsp"
     lines = [line for body in innermost_loops(code) if multiplies_in(body) for line in body]
-    # A tile's loop has nothing to store, through any pointer. Softmax's stores its results, and
-    # with 16 registers reads some constants from memory, which may as well be the stack.
-    verdict = all if is_softmax else any
+    # A tile's loop has nothing to store, through any pointer. Those of softmax and of quantized
+    # blocks store their results, and may read constants from memory, which may as well be the stack.
+    verdict = all if stores else any
     return [
         line
         for line in lines
@@ -128,13 +133,25 @@ def find_loop(name: re.Match[str], code: Code) -> Loop:
     if not multiplies_in(body):
         sys.exit(f"{name[0]} has no loop that multiplies")
     rows, columns = int(name["rows"]), int(name["columns"])
-    spills = tuple(spills_in(code, is_softmax=False))
+    spills = tuple(spills_in(code, stores=False))
     return Loop(name[0], name["family"], rows, columns, name["set"], tuple(body), spills)
 
 
+def storing_loops_in(folder: Path) -> Iterator[tuple[str, Code]]:
+    """Softmax's passes, and the loops that the kernels of quantized blocks call."""
+    for name, code in functions_in(folder, "softmax/passes.*"):
+        yield f"softmax's {name}", code
+    for path in sorted(folder.glob(f"CMakeFiles/tilepack_*.dir/src/{QUANTIZED}.o")):
+        for name, code in functions_of(path):
+            if name.startswith("loop_of_"):
+                yield f"{path.parents[2].stem}'s {path.name.split('.')[0]} {name}", code
+
+
 def loops_in(folder: Path) -> Iterator[Loop]:
+    quantized = {path.name.split(".")[0] for path in folder.rglob(f"{QUANTIZED}.o")}
     for symbol, code in functions_in(folder, "families/*"):
-        if name := KERNEL.fullmatch(symbol):
+        name = KERNEL.fullmatch(symbol)
+        if name and name["family"] not in quantized:
             yield find_loop(name, code)
 
 
@@ -182,11 +199,11 @@ def report(folder: Path, pattern: str | None, shows_loops: bool) -> bool:
     loops = [loop for loop in loops_in(folder) if re.search(pattern or "", loop.kernel)]
     if not loops and pattern is None:
         sys.exit(f"{folder} holds no kernels")
-    passes = list(functions_in(folder, "softmax/passes.*")) if pattern is None else []
+    passes = list(storing_loops_in(folder)) if pattern is None else []
     spills = [(loop.kernel, list(loop.spills)) for loop in loops]
-    spills += [(f"softmax's {name}", spills_in(code, is_softmax=True)) for name, code in passes]
+    spills += [(name, spills_in(code, stores=True)) for name, code in passes]
     spilling = [(name, lines) for name, lines in spills if lines]
-    print(f"{folder}: {len(loops)} kernels, {len(passes)} softmax passes, {len(spilling)} spill")
+    print(f"{folder}: {len(loops)} kernels, {len(passes)} other loops, {len(spilling)} spill")
     for name, lines in spilling:
         print(f"  SPILL in {name}: {len(lines)} such as {lines[0]}")
     for loop in loops if shows_loops else ():

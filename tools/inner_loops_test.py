@@ -14,7 +14,7 @@ def code_of(*lines: str) -> inner_loops.Code:
 
 
 def spills(*lines: str) -> list[str]:
-    return inner_loops.spills_in(code_of(*lines), is_softmax=False)
+    return inner_loops.spills_in(code_of(*lines), stores=False)
 
 
 class InnerLoopsTest(unittest.TestCase):
@@ -31,7 +31,7 @@ class InnerLoopsTest(unittest.TestCase):
     def test_softmax_may_store_results_and_read_constants(self) -> None:
         loop = ("vmovups %ymm0, (%rdi)", "vmovaps (%rsp), %ymm1", "vmovaps %ymm3, 0x20(%rsp)")
         code = code_of(*loop, VFMADD, "jne 0x0 <f>")
-        self.assertEqual(inner_loops.spills_in(code, is_softmax=True), [loop[2]])
+        self.assertEqual(inner_loops.spills_in(code, stores=True), [loop[2]])
 
     def test_rbp_is_the_stack_only_in_a_frame(self) -> None:
         loop = ("vmovups (%rbp), %ymm1", VFMADD, "jne 0x4 <f+0x4>")

@@ -49,7 +49,8 @@ Problem::Problem(const Type& problem_type, const Case& shape, size_t thread_coun
     size_t& width = transposed ? n : k;
     width += width % 2;  // XNNPACK takes the spare nibble of an odd row for a weight.
   }
-  if (type.scales == kPerBlock) k = (k + kBlockSize - 1) / kBlockSize * kBlockSize;
+  const size_t block_k = type.gguf ? type.gguf->block_k : kBlockSize;
+  if (type.scales == kPerBlock || type.gguf) k = (k + block_k - 1) / block_k * block_k;
   if (type.is_product() && type.fusion) type.bias = type.output;
 }
 
@@ -58,6 +59,7 @@ size_t Problem::input_stride() const { return (k ? k : n) + padding(type, type.i
 size_t Problem::output_stride() const { return n + padding(type, type.output); }
 
 size_t Problem::weights_stride() const {
+  if (type.gguf) return k / type.gguf->block_k * type.gguf->block_bytes;
   const size_t width = transposed ? n : k;
   return width + (type.operation == kPlainGemm ? padding(type, type.weights) : 0);
 }

@@ -27,7 +27,10 @@ class Gemm : public Operator {
         tp_row_major(tp_type_of(type.input), operands.input->data(), problem.input_stride());
     const auto layout = problem.transposed ? tp_row_major : tp_column_major;
     const tp_matrix b = layout(tp_type_of(type.weights), weights, problem.weights_stride());
-    if (type.scales) {
+    if (type.gguf) {
+      require(tp_pack_gguf_weights(type.gguf->type, problem.k, problem.n, weights, nullptr, 0, pool,
+                                   &packed_));
+    } else if (type.scales) {
       const tp_quantization per_channel = type.weights == kI8 ? TP_QC8W : TP_QC4W;
       require(tp_pack_quantized_weights(type.scales == kPerBlock ? TP_QB4W : per_channel, problem.k,
                                         problem.n, kBlockSize, weights, operands.scales->data(),

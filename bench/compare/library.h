@@ -69,6 +69,7 @@ std::unique_ptr<Library> open_tilepack();
 std::unique_ptr<Library> open_xnnpack(const std::string& path, bool unsigned_input);
 std::unique_ptr<Library> open_onednn(const std::string& path);
 std::unique_ptr<Library> open_blas(const std::string& path);
+std::unique_ptr<Library> open_ggml(const std::string& path);
 
 // tp_gemm() or tp_softmax(), on whichever pool `pool` names at the time of a run.
 std::unique_ptr<Operator> create_fused(const Problem& problem, const Operands& operands,

@@ -14,7 +14,7 @@ Each line gives our speed and its share of the machine's measured limit, then ea
 and our ratio to it. Every result is checked against float64; a wrong one of ours gives status 1.
 
 Peers, as paths of shared libraries:
-  --xnnpack=PATH  --onednn=PATH  --openblas=PATH  --mkl=PATH
+  --xnnpack=PATH  --onednn=PATH  --openblas=PATH  --mkl=PATH  --ggml=PATH (libggml-cpu)
   --peers=LIST    use only these of them; qdu8 names XNNPACK's internal operators
 
 Types:
@@ -69,8 +69,8 @@ class CommandLine {
   CommandLine(int argc, char** argv) {
     std::vector<option> known;
     for (const char* name :
-         {"xnnpack", "onednn", "openblas", "mkl", "peers", "types", "versus", "groups", "cases",
-          "random", "seed", "sweep", "mode", "threads", "rounds", "csv"}) {
+         {"xnnpack", "onednn", "openblas", "mkl", "ggml", "peers", "types", "versus", "groups",
+          "cases", "random", "seed", "sweep", "mode", "threads", "rounds", "csv"}) {
       known.push_back({name, required_argument, nullptr, 0});
     }
     for (const char* name : {"brief", "plans", "limits", "help"})
@@ -108,7 +108,7 @@ struct Peer {
 
 std::vector<Peer> open_peers(const CommandLine& line) {
   // oneDNN comes before XNNPACK because it may bring a newer libstdc++ than XNNPACK would load.
-  const std::vector<std::string> names = split("mkl openblas onednn qdu8 xnnpack", ' ');
+  const std::vector<std::string> names = split("mkl openblas onednn ggml qdu8 xnnpack", ' ');
   for (const std::string& name : line.list("peers")) {
     if (!contains(names, name)) throw std::runtime_error("there is no peer '" + name + "'");
   }
@@ -117,7 +117,7 @@ std::vector<Peer> open_peers(const CommandLine& line) {
     const bool xnnpack = name == "xnnpack" || name == "qdu8";
     const std::string path = line.text(xnnpack ? "xnnpack" : name.c_str());
     if (path.empty() || (line.has("peers") && !contains(line.list("peers"), name))) continue;
-    const auto open = name == "onednn" ? open_onednn : open_blas;
+    const auto open = name == "onednn" ? open_onednn : name == "ggml" ? open_ggml : open_blas;
     peers.insert(peers.begin(), {name, xnnpack ? open_xnnpack(path, name == "qdu8") : open(path)});
   }
   return peers;
@@ -190,7 +190,8 @@ std::vector<Type> variants_of(const Type& type, const CommandLine& line) {
 }
 
 bool suits(const Type& type, const Case& shape) {
-  const bool goi_only = type.calls == "f32_qc4w" || (type.operation == kPackedGemm && type.scales);
+  const bool goi_only =
+      type.calls == "f32_qc4w" || type.gguf || (type.operation == kPackedGemm && type.scales);
   if (goi_only && (type.transposed || shape.transposed)) return false;
   return type.is_product() == (shape.k > 0) && (shape.mode != kCreate || type.packs_weights());
 }

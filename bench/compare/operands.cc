@@ -35,10 +35,23 @@ double rounding_error(Element element, double value) {
 // As a share of the 2-norm of the terms.
 double summing_error(const Problem& problem) {
   const Type& type = problem.type;
-  const bool quantizes_input = type.operation == kPackedGemm && type.scales;
+  const bool quantizes_input = type.operation == kPackedGemm && (type.scales || type.gguf);
   if (problem.coarse || type.flags || quantizes_input) return 0.1;
   if (type.output == kI32) return 0;
   return type.output == kF64 ? 1e-12 : 2e-4;
+}
+
+// They come from our own decoder, which a peer's result then checks.
+std::vector<float> gguf_row(const Problem& p, const Operands& operands, size_t row) {
+  const char* blocks = static_cast<char*>(operands.weights->data()) + row * p.weights_stride();
+  std::vector<float> values(p.k, NAN);
+  tp_weights* packed = nullptr;
+  if (tp_pack_gguf_weights(p.type.gguf->type, p.k, 1, blocks, nullptr, 0, nullptr, &packed) ==
+      xnn_status_success) {
+    tp_read_weights_row(packed, 0, values.data());
+  }
+  tp_delete_weights(packed);
+  return values;
 }
 
 Expected expect_product(const Problem& p, const Operands& operands, size_t row, size_t column) {
@@ -54,6 +67,9 @@ Expected expect_product(const Problem& p, const Operands& operands, size_t row, 
     return operands.scales->at(index) * (per_row ? operands.rows[row].scale : 1.0);
   };
 
+  const std::vector<float> decoded =
+      type.gguf ? gguf_row(p, operands, column) : std::vector<float>();
+
   double sum = operands.bias ? operands.bias->at(column) : 0;
   if (type.scales_bias()) sum *= scale_at(0);
   double squares = sum * sum;
@@ -61,7 +77,9 @@ Expected expect_product(const Problem& p, const Operands& operands, size_t row, 
     const size_t offset =
         p.transposed ? i * p.weights_stride() + column : column * p.weights_stride() + i;
     const double weight =
-        (operands.weights->at(head_start + offset) - zero_point_of(type.weights)) * scale_at(i);
+        type.gguf ? decoded[i]
+                  : (operands.weights->at(head_start + offset) - zero_point_of(type.weights)) *
+                        scale_at(i);
     const double input = operands.input->at(row * p.input_stride() + i) - input_zero;
     sum += input * weight;
     // Errors follow the size of typical inputs, even where this one is near zero.
@@ -137,6 +155,10 @@ Operands::Operands(const Problem& problem, TensorStore& store) {
   const double reach = 2 / std::sqrt(static_cast<double>(problem.k));
   const size_t copies = type.packs_weights() ? 1 : problem.copies();
   Contents contents = spread(type.weights, problem.weights_count() * copies, reach);
+  if (type.gguf) {  // Wherever a format has its scales, these bytes make ordinary ones.
+    contents.low = 0x18;
+    contents.high = 0x38;
+  }
   contents.exact_in = type.weights_exact_in;
   weights = store.get(kWeights, contents);
   if (type.scales) {

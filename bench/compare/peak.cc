@@ -26,7 +26,7 @@ struct Probe {
 // clang-format off
 #if defined(__x86_64__)
 
-constexpr std::string_view kInstructionSets[] = {"avx", "f16c", "avx2", "avx512", "avx512vnni", "avx512bf16"};
+constexpr std::string_view kInstructionSets[] = {"avx", "f16c", "avx2", "avxvnni", "avx512", "avx512vnni", "avx512bf16"};
 
 // Register 13 is scratch, and 14 and 15 are the factors. Calls may change those above 15.
 #define SUMS_ymm "0,1,2,3,4,5,6,7,8,9,10,11,12"
@@ -56,6 +56,8 @@ constexpr Probe kProbes[] = {
     {"avx2", kPeakFastF16, 16, PAIR(ymm, "vpmaddwd", "vpaddd")},
     {"avx2", kPeakI8, 16, PAIR(ymm, "vpmaddwd", "vpaddd")},
     {"avx2", kPeakI32, 8, PAIR(ymm, "vpmulld", "vpaddd")},
+    {"avxvnni", kPeakFastF16, 16, FUSED(ymm, "%{vex%} vpdpwssd")},
+    {"avxvnni", kPeakI8, 32, FUSED(ymm, "%{vex%} vpdpbusd")},
     {"avx512", kPeakF64, 8, FUSED(zmm, "vfmadd231pd")},
     {"avx512", kPeakF32, 16, FUSED(zmm, "vfmadd231ps")},
     {"avx512", kPeakFastF16, 32, PAIR(zmm, "vpmaddwd", "vpaddd")},

@@ -1,6 +1,8 @@
 // What is measured: a type of operator on a shape.
 #pragma once
 
+#include <tilepack.h>
+
 #include <string>
 #include <vector>
 
@@ -29,6 +31,13 @@ inline constexpr const char* kModeNames[] = {"hot", "cold", "create", "call"};
 inline constexpr size_t kBlockSize = 32;
 inline constexpr float kSoftmaxScale = 0.125F;  // Of qu8 input, and of kScaleAndMask.
 
+struct GgufFormat {
+  const char* name;
+  tp_gguf_type type;
+  size_t block_k;
+  size_t block_bytes;
+};
+
 // The defaults of a field suit most rows of the table in types.cc.
 struct Type {
   std::string name;
@@ -41,6 +50,7 @@ struct Type {
   Scales scales = kUnscaled;
   Element scale_element = kF32;
   Element weights_exact_in = kAbsent;
+  const GgufFormat* gguf = nullptr;  // The weights are then the bytes of its blocks.
   uint32_t flags = 0;
   std::string calls;    // Its entry in xnn_calls.cc, if it has one.
   bool listed = false;  // Runs when no type is asked for.

@@ -63,6 +63,15 @@ constexpr Row kRows[] = {
     {"convert_f32", kConvert, kF32, kI8},
 };
 
+constexpr GgufFormat kGgufFormats[] = {
+    {"q4_0", TP_GGUF_Q4_0, 32, 18},     {"q4_1", TP_GGUF_Q4_1, 32, 20},
+    {"q5_0", TP_GGUF_Q5_0, 32, 22},     {"q5_1", TP_GGUF_Q5_1, 32, 24},
+    {"q8_0", TP_GGUF_Q8_0, 32, 34},     {"q2_k", TP_GGUF_Q2_K, 256, 84},
+    {"q3_k", TP_GGUF_Q3_K, 256, 110},   {"q4_k", TP_GGUF_Q4_K, 256, 144},
+    {"q5_k", TP_GGUF_Q5_K, 256, 176},   {"q6_k", TP_GGUF_Q6_K, 256, 210},
+    {"iq4_nl", TP_GGUF_IQ4_NL, 32, 18}, {"iq4_xs", TP_GGUF_IQ4_XS, 256, 136},
+    {"mxfp4", TP_GGUF_MXFP4, 32, 17}};
+
 Type type_of(const Row& row) {
   Type type;
   type.listed = row.name[0] == '*';
@@ -89,9 +98,9 @@ std::vector<Type> expand_rows() {
       return types.back();
     };
     add("");
-    if (base.input == kF16 && base.packs_weights()) {
+    if (base.packs_weights() && (base.input == kF16 || base.weights == kF32)) {
       Type& fast = add("_fast");
-      fast.flags = TP_FLAG_FAST_F16;
+      fast.flags = base.input == kF16 ? TP_FLAG_FAST_F16 : TP_FLAG_FAST_F32;
       fast.peak = kPeakFastF16;
     }
     if (base.name == "f32") {
@@ -100,6 +109,11 @@ std::vector<Type> expand_rows() {
       types.back().listed = false;
     }
     if (base.operation == kPackedGemm && !base.scales) add("_plain").operation = kPlainGemm;
+  }
+  for (const GgufFormat& format : kGgufFormats) {
+    types.push_back(type_of({"gguf_", kPackedGemm, kF32, kF32, kU8, kAbsent, kPeakI8}));
+    types.back().name += format.name;
+    types.back().gguf = &format;
   }
   return types;
 }
@@ -151,6 +165,7 @@ std::vector<Type> find_types(const std::string& pattern) {
 }
 
 std::vector<std::string> default_groups(const Type& type) {
+  if (type.gguf) return split("decode batch prefill", ' ');
   switch (type.operation) {
     case kFullyConnected:
       return split("decode batch prefill mobile tiny create", ' ');

@@ -4,11 +4,12 @@
 #include "src/base/common.h"
 #include "tilepack.h"
 
-// What kernels and vector loops read and write: any enum tp_type, or one of the two below. Those
-// two never stand in a struct tp_matrix.
+// What kernels and vector loops read and write: any enum tp_type, or one of those below, which
+// never stand in a struct tp_matrix.
 typedef unsigned tp_element;
 #define TP_I16 16U
-#define TP_U4 17U  // Two to a byte, the even index in the low nibble.
+#define TP_UNSIGNED(bits) (16U + (bits))  // Of 2 to 6 bits.
+#define TP_U4 TP_UNSIGNED(4)              // Two to a byte, the even index in the low nibble.
 
 #define TP_TYPE_BIT(type) (1U << (type))
 
@@ -24,8 +25,9 @@ TP_INLINE bool tp_type_in(tp_element type, unsigned types) {
 }
 
 TP_INLINE size_t tp_type_bits(tp_element type) {
-  // In the order of enum tp_type, and then TP_I16 and TP_U4.
-  static const uint8_t bits[] = {0, 0, 16, 16, 32, 64, 8, 8, 32, 0, 0, 0, 0, 0, 0, 0, 16, 4};
+  // In the order of enum tp_type, and then TP_I16 and TP_UNSIGNED().
+  static const uint8_t bits[] = {0, 0, 16, 16, 32, 64, 8, 8, 32, 0, 0, 0,
+                                 0, 0, 0,  0,  16, 0,  2, 3, 4,  5, 6};
   return bits[type];
 }
 

@@ -5,6 +5,7 @@
 //   paired.h      the instruction multiplies two rows by two columns, as Arm's SMMLA does
 //   thin.h        lanes run along k, for less than a vector of columns
 //   transposing.h plain [n][k] weights are transposed in registers, for a few rows
+//   quantized.h   for blocks of levels; it defines all of the below but FAMILY
 //
 // Then it defines these four, in any order:
 //

@@ -38,6 +38,7 @@ struct tp_input_view {
   const char* data;
   size_t stride;
   size_t scales_offset;  // From a row's data to its f32 scale per block, if the family has those.
+  size_t block_stride;   // For quantized blocks, where a row's data is its first block's record.
   const struct xnn_quantization_params* quantization;  // By row, or NULL.
   const int32_t* offsets;                              // By row, or NULL. For 8-bit weights only.
   bool lacks_offset;  // The rows are still int8; see tp_can_offset_input().
@@ -53,10 +54,11 @@ struct tp_panel_view {
 // B: packed weights.
 struct tp_weights_view {
   struct tp_panel_view values;
-  struct tp_panel_view scales;  // A packed row of 16-bit floats per block, if the family has those.
+  struct tp_panel_view scales;  // A packed row for each block, if the family has those.
   size_t block_size;
   tp_element scales_type;
   float zero_point;  // Of 4-bit weights that meet f32 input.
+  bool has_factors;  // Of quantized blocks: block_size is a superblock. See quantized_layout.h.
 };
 
 // What the sums start from: whole vectors of the sum type, or NULL for zeros.
@@ -110,6 +112,16 @@ enum tp_block_scaling {
   tp_unscaled_blocks,  // The sums are f16, and blocks only keep them short.
   tp_weight_scales,
   tp_weight_and_input_scales,
+  tp_quantized_blocks,  // As quantized_layout.h describes.
+};
+
+// What the levels of quantized blocks mean.
+struct tp_level_form {
+  uint8_t scale_k;      // The most levels that are summed before they are scaled: 16 or 32.
+  bool has_minimums;    // Each scale comes with a minimum, which is added to its weights.
+  uint8_t zero;         // What the kernels multiply by is the true level plus this.
+  const int8_t* table;  // The true levels, if the stored ones are indices. Otherwise NULL.
+  bool has_short_sums;  // Each lane keeps two sums of 16 bits, and not one of 32.
 };
 
 enum { TP_MAX_KERNELS = 24, TP_MAX_STRIP_COLUMNS = 128 };
@@ -123,6 +135,7 @@ struct tp_family {
   unsigned output_types;  // What a finish can store, as TP_TYPE_BIT()s.
   enum tp_block_scaling scaling;
   size_t block_size;  // 0 without blocks, or if the weights bring their own.
+  struct tp_level_form levels;
 
   // The layout.
   uint8_t unit_bytes;      // Of one column in a packed row.
@@ -161,7 +174,7 @@ enum { TP_NIBBLE_SHIFT = 4 };
 enum { TP_I16_BLOCK = 128 };
 
 TP_INLINE bool tp_has_block_scales(const struct tp_family* family) {
-  return family->scaling == tp_weight_scales || family->scaling == tp_weight_and_input_scales;
+  return family->scaling != tp_no_blocks && family->scaling != tp_unscaled_blocks;
 }
 
 // What is added to int8 input, where the instruction wants it unsigned.
@@ -177,6 +190,12 @@ TP_INLINE bool tp_can_offset_input(const struct tp_family* family) {
 
 TP_INLINE bool tp_reads_only_columns(const struct tp_family* family) {
   return family->reads_columns && !family->has_lanes_along_k;
+}
+
+// The columns of a panel of the weights' values. Quantized blocks give each vector a panel, since
+// memory delivers several streams faster than one. Their scales lie in whole panels.
+TP_INLINE size_t tp_values_panel(const struct tp_family* family) {
+  return family->scaling == tp_quantized_blocks ? family->vector_columns : family->panel_columns;
 }
 
 // The columns that `n` take once packed.

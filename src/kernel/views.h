@@ -1,7 +1,7 @@
 // Makes a strip's views, and moves them along its rows, its columns or its k.
 #pragma once
 
-#include "src/kernel/kernel.h"
+#include "src/kernel/quantized_layout.h"
 
 // A plain [k][n] matrix as packed weights, for a family whose unit is a single weight.
 TP_INLINE struct tp_weights_view tp_view_rows(const struct tp_family* family, const void* rows,
@@ -11,7 +11,8 @@ TP_INLINE struct tp_weights_view tp_view_rows(const struct tp_family* family, co
       {NULL, 0, 0},
       family->block_size,
       TP_NONE,
-      0};
+      0,
+      false};
   return view;
 }
 
@@ -37,14 +38,20 @@ TP_INLINE void tp_skip_rows(struct tp_strip* strip, size_t rows) {
   }
 }
 
+TP_INLINE void tp_skip_in_panels(struct tp_panel_view* view, size_t panel_columns,
+                                 size_t unit_bytes, size_t columns) {
+  view->data += (columns >> __builtin_ctzll(panel_columns)) * view->panel_stride +
+                (columns & (panel_columns - 1)) * unit_bytes;
+}
+
 // `columns` is a whole number of panels, or else stays within the current one.
 TP_INLINE void tp_skip_columns(const struct tp_family* family, struct tp_strip* strip,
                                size_t columns) {
-  const size_t panels = columns >> __builtin_ctz(family->panel_columns);
-  const size_t rest = columns & (family->panel_columns - 1U);
-  strip->b.values.data += panels * strip->b.values.panel_stride + rest * family->unit_bytes;
+  tp_skip_in_panels(&strip->b.values, tp_values_panel(family), family->unit_bytes, columns);
   if (tp_has_block_scales(family)) {
-    strip->b.scales.data += panels * strip->b.scales.panel_stride + rest * sizeof(uint16_t);
+    tp_skip_in_panels(&strip->b.scales, family->panel_columns,
+                      tp_scale_record_bytes(family, strip->b.scales_type, strip->b.has_factors),
+                      columns);
   }
   if (strip->start.data != NULL) {
     strip->start.data += columns * tp_type_bytes(family->sum_type);
@@ -56,7 +63,9 @@ TP_INLINE void tp_skip_columns(const struct tp_family* family, struct tp_strip* 
 
 // `k` is a whole number of packed rows, and of blocks if there are any.
 TP_INLINE void tp_skip_k(const struct tp_family* family, struct tp_strip* strip, size_t k) {
-  const size_t input_bytes = k * tp_type_bytes(family->input_type);
+  const size_t input_bytes = family->scaling == tp_quantized_blocks
+                                 ? k / TP_BLOCK_K * strip->a.block_stride
+                                 : k * tp_type_bytes(family->input_type);
   const size_t packed_rows = k * tp_type_bits(family->weight_type) / 8 / family->unit_bytes;
   strip->k -= k;
   strip->a.data += input_bytes;

@@ -44,15 +44,9 @@ static enum xnn_status check_product(struct list* list, size_t index) {
     return TP_FAIL(invalid_parameter, "the weights have %zu columns, but n is %zu",
                    weights->layout.n, list->n);
   }
-  if (weights->form == tp_quantized_input) {
-    if (index > 1 || (index == 1 && list->steps[0].kind != TP_START)) {
-      return TP_FAIL(unsupported_parameter,
-                     "only TP_START may come before a product with quantized weights");
-    }
-    return tp_check_matrix(&step->x, list->m, weights->layout.k, TP_FLOAT_TYPES, "x");
-  }
-  TP_TRY(
-      tp_check_matrix(&step->x, list->m, weights->layout.k, TP_TYPE_BIT(weights->input_type), "x"));
+  const unsigned input_types =
+      weights->form == tp_quantized_input ? TP_FLOAT_TYPES : TP_TYPE_BIT(weights->input_type);
+  TP_TRY(tp_check_matrix(&step->x, list->m, weights->layout.k, input_types, "x"));
   return tp_check_matrix(&step->x, 0, 0, types, "x");
 }
 

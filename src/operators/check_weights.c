@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "src/base/error.h"
-#include "src/operators/check_overlap.h"
 #include "src/packing/copy.h"
 
 enum xnn_status tp_check_bounds(float output_min, float output_max) {
@@ -113,17 +112,4 @@ enum xnn_status tp_check_weights(const struct tp_weights_source* source, const c
     TP_TRY(tp_check_pointer(source->values.data, name));
   }
   return source->scales.type != TP_NONE ? check_quantization(source) : xnn_status_success;
-}
-
-enum xnn_status tp_check_quantizer_buffers(enum tp_quantization format, size_t k, size_t n,
-                                           size_t block_size, const struct tp_matrix* b,
-                                           const void* values, const void* scales) {
-  const struct tp_footprint read = tp_matrix_footprint(b, k, n);
-  const struct tp_footprint written_values =
-      tp_array_footprint(values, n * (format == TP_QC8W ? k : tp_divide_up(k, 2)));
-  const struct tp_footprint written_scales = tp_array_footprint(
-      scales, n * (format == TP_QB4W ? k / block_size * sizeof(uint16_t) : sizeof(float)));
-  TP_TRY(tp_check_apart(written_values, "values", read, "b"));
-  TP_TRY(tp_check_apart(written_scales, "scales", read, "b"));
-  return tp_check_apart(written_scales, "scales", written_values, "values");
 }

@@ -37,10 +37,5 @@ enum xnn_status tp_check_block_size(size_t block_size, size_t k);
 // Refuses impossible sizes before it reads anything. `name` is the values' argument.
 enum xnn_status tp_check_weights(const struct tp_weights_source* source, const char* name);
 
-// Refuses arguments of tp_quantize_weights() that overlap. All else has been checked.
-enum xnn_status tp_check_quantizer_buffers(enum tp_quantization format, size_t k, size_t n,
-                                           size_t block_size, const struct tp_matrix* b,
-                                           const void* values, const void* scales);
-
 // Refuses a NaN bound, and a minimum over the maximum.
 enum xnn_status tp_check_bounds(float output_min, float output_max);

@@ -1,7 +1,6 @@
 // tp_gemm(): turns a list of steps into a job, leaving to the kernels whatever they can do in
 // registers.
 #include <math.h>
-#include <string.h>
 
 #include "src/base/error.h"
 #include "src/base/parallel.h"
@@ -14,13 +13,7 @@
 struct call {
   struct tp_job job;
   struct tp_plan plan;
-  struct tp_step reordered[TP_MAX_STEPS];  // The job's steps, if they are not the caller's.
 };
-
-static bool is_quantized(const struct tp_step* step) {
-  return step->kind == TP_PRODUCT && step->weights != NULL &&
-         step->weights->form == tp_quantized_input;
-}
 
 static bool has_whole_vectors(const struct tp_job* job, const struct tp_matrix* matrix,
                               const struct tp_family* family) {
@@ -95,30 +88,12 @@ static enum xnn_status prepare(struct call* call, size_t m, size_t n, const stru
   job->batch.count = 1;
   job->batch.dimensions = 0;
 
-  // A quantized product's sums are integers until it ends, so its start is added afterwards.
-  const float* late_bias = NULL;
-  if (is_quantized(&steps[1])) {
-    if (steps[0].x.row_stride == 0 &&
-        has_whole_vectors(job, &steps[0].x, steps[1].weights->layout.family)) {
-      late_bias = steps++->x.data;
-      count--;
-    } else {
-      memcpy(call->reordered, steps, count * sizeof(*steps));
-      call->reordered[0] = steps[1];
-      call->reordered[1] = tp_apply(TP_ADD, steps[0].x);
-      steps = call->reordered;
-    }
-  }
-
   job->after = steps;
   for (const struct tp_step* step = steps; step != steps + count; step++) {
     if (step->kind == TP_PRODUCT) {
       add_product(job, step, job->after);
       job->after = step + 1;
     }
-  }
-  if (late_bias != NULL) {
-    job->products[0].finish.bias = late_bias;
   }
   job->after_count = (size_t)(steps + count - job->after);
   fuse_store(job);

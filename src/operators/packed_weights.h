@@ -9,6 +9,7 @@ struct tp_weights {
   enum tp_input_form form;
   enum tp_type input_type;
   char* data;  // NULL if they are in a cache.
+  bool is_in_host_memory;
   xnn_weights_cache_t cache;
   size_t cache_offset;
 };

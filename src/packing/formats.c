@@ -123,12 +123,13 @@ static bool can_multiply_pairs(const struct tp_family* family, const struct tp_l
 enum {
   FLOAT = 1 << tp_float_input,
   INTEGER = 1 << tp_integer_input | 1 << tp_dynamic_input | 1 << tp_static_input,
-  QUANTIZED = 1 << tp_quantized_input,
 };
 
 #define ROW(encoding, forms, family, suits, pack, stager) \
   {tp_##encoding##_weights, forms, tp_family_##family, suits, tp_pack_##pack, &tp_##stager##_stager}
 
+// Quantized weights that take float input have a table of their own, in block_formats.c.
+//
 // The last row for each encoding and form has no condition, and a family that every build has.
 // clang-format off
 const struct tp_format tp_formats[] = {
@@ -156,18 +157,14 @@ const struct tp_format tp_formats[] = {
     ROW(i8,     FLOAT,     f32_qc8w,  NULL,               as_they_are, converting),
     ROW(i8,     INTEGER,   i8_thin,   has_few_columns,    as_they_are, converting),
     ROW(i8,     INTEGER,   i8,        NULL,               as_they_are, converting),
-    ROW(i8,     QUANTIZED, i8_thin,   has_few_columns,    as_they_are, qd8),
-    ROW(i8,     QUANTIZED, i8,        NULL,               as_they_are, qd8),
 
     ROW(u8,     INTEGER,   i8_thin,   has_few_columns,    u8_as_i8,    summing),
     ROW(u8,     INTEGER,   i8,        NULL,               u8_as_i8,    summing),
 
     ROW(qc4w,   FLOAT,     f32_qc4w,  NULL,               as_they_are, converting),
     ROW(qc4w,   INTEGER,   i8_qc4w,   NULL,               nibbles,     converting),
-    ROW(qc4w,   QUANTIZED, i8_qc4w,   NULL,               nibbles,     qd8),
 
     ROW(qb4w,   INTEGER,   i8_qb4w,   NULL,               qb4w,        converting),
-    ROW(qb4w,   QUANTIZED, i8_qb4w,   NULL,               qb4w,        qd8),
 };
 // clang-format on
 

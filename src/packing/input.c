@@ -4,6 +4,7 @@
 
 #include "src/packing/copy.h"
 #include "src/registry/registry.h"
+#include "src/rows/block_quantizer.h"
 #include "src/rows/quantizer.h"
 
 // ---- Patches ----
@@ -102,36 +103,17 @@ void tp_choose_row_params(struct xnn_quantization_params* params, const struct t
   }
 }
 
-static void measure_ranges(struct tp_input_view* view, void* terms, const struct tp_layout* layout,
-                           const struct tp_matrix* a, size_t rows) {
-  tp_choose_row_params(terms, a, rows, layout->k);
-  view->quantization = terms;
-}
-
-static void write_qd8(char* to, const struct tp_input_view* view, const struct tp_family* family,
-                      const struct tp_matrix* a, size_t rows, size_t k) {
-  const size_t stride = view->stride;
+static void write_blocks(char* to, const struct tp_input_view* view, const struct tp_family* family,
+                         const struct tp_matrix* a, size_t rows, size_t k) {
   struct patches patches;
   for (open_patches(&patches, a, rows, k); next_patch(&patches);) {
-    const struct tp_rows* patch = &patches.current;
-    const struct xnn_quantization_params* params = view->quantization + patches.row;
-    char* values = to + patches.row * stride + patches.first_k * tp_type_bytes(family->input_type);
-    if (family->input_type == TP_I16) {
-      // The bytes go in the upper half of each row's place, where widening never overtakes them.
-      const struct tp_rows bytes = {values + patch->columns, stride, patch->rows, patch->columns,
-                                    TP_I8};
-      tp_kernels.quantizer->to_qd8(values + patch->columns, stride, TP_I8, patch, params);
-      tp_kernels.converter->convert(values, stride, TP_I16, &bytes);
-    } else {
-      tp_kernels.quantizer->to_qd8(values, stride, family->input_type, patch, params);
-    }
+    char* first =
+        to + patches.row * view->stride + patches.first_k / TP_BLOCK_K * view->block_stride;
+    tp_kernels.block_quantizer->quantize(first, view->block_stride, family, &patches.current);
   }
 }
 
-const struct tp_input_stager tp_qd8_stager = {.measure = measure_ranges,
-                                              .term_bytes = sizeof(struct xnn_quantization_params),
-                                              .write = write_qd8,
-                                              .quantizes = true};
+const struct tp_input_stager tp_block_stager = {.write = write_blocks, .quantizes = true};
 
 static void write_i16(char* to, const struct tp_input_view* view, const struct tp_family* family,
                       const struct tp_matrix* a, size_t rows, size_t k) {
@@ -158,6 +140,9 @@ static size_t value_bytes(const struct tp_family* family, size_t k) {
 }
 
 size_t tp_staged_stride(const struct tp_family* family, size_t k) {
+  if (family->scaling == tp_quantized_blocks) {
+    return tp_divide_up(k, TP_BLOCK_K) * tp_input_record_of(family).bytes;
+  }
   size_t bytes = value_bytes(family, k);
   if (family->scaling == tp_weight_and_input_scales) {
     bytes += tp_divide_up(k, family->block_size) * sizeof(float);
@@ -190,6 +175,13 @@ static void pair_rows(char* first, char* second, size_t bytes) {
 void tp_stage_input(struct tp_input_view* view, char* to, const struct tp_family* family,
                     const struct tp_input_stager* stager, const struct tp_matrix* a, size_t rows,
                     size_t k) {
+  if (family->scaling == tp_quantized_blocks) {
+    const size_t record_bytes = tp_input_record_of(family).bytes;
+    *view = (struct tp_input_view){
+        .data = to, .stride = record_bytes, .block_stride = rows * record_bytes};
+    stager->write(to, view, family, a, rows, k);
+    return;
+  }
   const size_t stride = tp_staged_stride(family, k);
   const size_t used = k * tp_type_bytes(family->input_type), padded = value_bytes(family, k);
   view->data = to;

@@ -21,8 +21,8 @@ struct tp_input_stager {
 extern const struct tp_input_stager tp_converting_stager;
 // The same, and sums each row, to undo the zero point of u8 weights.
 extern const struct tp_input_stager tp_summing_stager;
-// Quantizes floats to int8, with a zero point and a scale per row.
-extern const struct tp_input_stager tp_qd8_stager;
+// Quantizes floats to int8, with a scale per block, as src/kernel/quantized_layout.h describes.
+extern const struct tp_input_stager tp_block_stager;
 // Quantizes floats to int16, with a scale per block.
 extern const struct tp_input_stager tp_i16_stager;
 
@@ -42,7 +42,7 @@ static inline void tp_view_in_place(struct tp_input_view* view, const struct tp_
   view->lacks_offset = a->type == TP_I8;
 }
 
-// The bytes between staged rows of `k` values.
+// The bytes that each staged row of `k` values takes.
 size_t tp_staged_stride(const struct tp_family* family, size_t k);
 
 // Stages the rows in `to`, padded to the family's k_step, and points the view at them.

@@ -2,6 +2,7 @@
 // A group holds no pointers, so a weights cache may move it.
 #pragma once
 
+#include "src/kernel/quantized_layout.h"
 #include "src/packing/panels.h"
 
 struct tp_layout {
@@ -11,6 +12,7 @@ struct tp_layout {
   size_t n;
   size_t block_size;  // 0 without blocks.
   tp_element block_scales_type;
+  bool has_factors;           // As in struct tp_weights_view.
   int32_t weight_zero_point;  // What is left of it in the packed values.
   int32_t input_zero_point;   // Of static input.
 
@@ -41,10 +43,12 @@ static inline struct tp_packed tp_open_packed(const struct tp_layout* layout, co
       tp_weight_panels(layout->family, (char*)group, layout->k, layout->n);
   packed.block_scales.data = (char*)tp_array_at(group, layout->block_scales);
   if (layout->block_scales != 0) {
+    packed.block_scales.panel_columns = layout->family->panel_columns;
     packed.block_scales.type = layout->block_scales_type;
-    packed.block_scales.unit_bytes = sizeof(uint16_t);
+    packed.block_scales.unit_bytes =
+        tp_scale_record_bytes(layout->family, layout->block_scales_type, layout->has_factors);
     packed.block_scales.column_bytes =
-        tp_divide_up(layout->k, layout->block_size) * sizeof(uint16_t);
+        tp_divide_up(layout->k, layout->block_size) * packed.block_scales.unit_bytes;
   }
   return packed;
 }
@@ -57,9 +61,11 @@ TP_INLINE struct tp_weights_view tp_view_packed(const struct tp_layout* layout,
                                  {NULL, 0, 0},
                                  layout->block_size,
                                  layout->block_scales_type,
-                                 (float)layout->weight_zero_point};
+                                 (float)layout->weight_zero_point,
+                                 layout->has_factors};
   if (packed->block_scales.data != NULL) {
-    view.scales = tp_view_panels(&packed->block_scales, k / layout->block_size, column);
+    view.scales = tp_view_panels(&packed->block_scales, 0, column);
+    view.scales.data += k / layout->block_size * view.scales.stride;
   }
   return view;
 }

@@ -21,7 +21,7 @@ enum tp_input_form {
   tp_float_input,
   tp_integer_input,    // Integers whose sums are the result.
   tp_dynamic_input,    // int8 with a zero point and a scale per row.
-  tp_quantized_input,  // Floats that are made dynamic input on the way.
+  tp_quantized_input,  // Floats of any type, which are quantized in blocks on the way.
   tp_static_input,     // 8 bits with one zero point and scale, and 8-bit output.
 };
 
@@ -87,8 +87,4 @@ static inline struct tp_layer tp_plain_layer(size_t k, size_t n, enum tp_type in
   const enum tp_input_form form =
       tp_type_in(input_type, TP_INTEGER_TYPES) ? tp_integer_input : tp_float_input;
   return (struct tp_layer){k, n, tp_encoding_of(weight_type), form, input_type, flags};
-}
-
-static inline bool tp_has_row_quantization(enum tp_input_form form) {
-  return form == tp_dynamic_input || form == tp_quantized_input;
 }

@@ -62,7 +62,7 @@ struct tp_layout tp_lay_out(const struct tp_weights_source* source, struct tp_me
     layout.block_scales = append(&layout, true, panels.columns * blocks * sizeof(uint16_t));
   }
   const size_t bytes = tp_align(layer->n, family->vector_columns) * sizeof(float);
-  const bool is_dynamic = tp_has_row_quantization(layer->form);
+  const bool is_dynamic = layer->form == tp_dynamic_input;
   const bool is_static = layer->form == tp_static_input;
   const bool is_integer = layer->form == tp_integer_input;
   layout.start =

@@ -8,6 +8,7 @@ TP_FAMILIES(DECLARE_FAMILY)
 extern const struct tp_packer TP_FOR_ISA(tp_packer);
 extern const struct tp_converter TP_FOR_ISA(tp_converter);
 extern const struct tp_row_quantizer TP_FOR_ISA(tp_quantizer);
+extern const struct tp_block_quantizer TP_FOR_ISA(tp_block_quantizer);
 extern const struct tp_epilogue TP_FOR_ISA(tp_epilogue);
 extern const struct tp_softmax_kernels TP_FOR_ISA(tp_softmax_kernels);
 extern const struct tp_logit_loops TP_FOR_ISA(tp_logit_loops);
@@ -27,6 +28,7 @@ const struct tp_kernel_set TP_FOR_ISA(tp_kernels) = {
     TP_F16_FAMILIES(LIST_FAMILY)
     .converter = &TP_FOR_ISA(tp_converter),
     .quantizer = &TP_FOR_ISA(tp_quantizer),
+    .block_quantizer = &TP_FOR_ISA(tp_block_quantizer),
     .softmax = &TP_FOR_ISA(tp_softmax_kernels),
     .logits = &TP_FOR_ISA(tp_logit_loops),
     .columns = &TP_FOR_ISA(tp_column_loops),
@@ -38,6 +40,9 @@ const struct tp_kernel_set TP_FOR_ISA(tp_kernels) = {
 #endif
 #ifdef TP_GROUP_dot8
     TP_DOT8_FAMILIES(LIST_FAMILY)
+#endif
+#ifdef TP_GROUP_dot4
+    TP_DOT4_FAMILIES(LIST_FAMILY)
 #endif
 #ifdef TP_GROUP_dot16
     TP_DOT16_FAMILIES(LIST_FAMILY)

@@ -63,6 +63,7 @@ struct tp_kernel_set tp_best_kernels(enum tp_isa max_isa) {
     TAKE(packer);
     TAKE(converter);
     TAKE(quantizer);
+    TAKE(block_quantizer);
     TAKE(epilogue);
     TAKE(softmax);
     TAKE(logits);

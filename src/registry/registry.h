@@ -10,6 +10,7 @@ struct tp_kernel_set {
   const struct tp_packer* packer;
   const struct tp_converter* converter;
   const struct tp_row_quantizer* quantizer;
+  const struct tp_block_quantizer* block_quantizer;
   const struct tp_epilogue* epilogue;
   const struct tp_softmax_kernels* softmax;
   const struct tp_logit_loops* logits;

@@ -1,0 +1,6 @@
+// Quantized blocks of 3-bit levels from -4, with a scale for each 16.
+#include "src/kernel/quantized.h"
+
+#define FAMILY q3
+
+DEFINE_QUANTIZED_FAMILY(3, 3, .scale_k = 16, .zero = 4);

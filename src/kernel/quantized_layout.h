@@ -1,0 +1,105 @@
+// How the operands of a quantized product lie in memory. Packers and stagers write what this
+// describes, and the kernels of quantized.h read it.
+//
+// A weight is scale * level + minimum, with a small whole level. An input is scale * level, with a
+// level of 8 bits. Both come in blocks of 32 values of k.
+#pragma once
+
+#include "src/kernel/kernel.h"
+
+// Some formats share one f16 scale among 256 values, and give each block a small factor of it.
+enum { TP_BLOCK_K = 32, TP_SUPERBLOCK_K = 256 };
+
+// ---- The weights' levels ----
+//
+// A unit is one block of a column, and is made of 32-bit words. The units of a vector of columns
+// are interleaved word by word, so that a load gives each lane the same word of its own column.
+//
+// A block has eight quads of four consecutive levels, and a quad has a field in each byte of a
+// word. A level's low bits lie in a plane of 8, 4 or 2 words, and any others in a second plane.
+
+enum { TP_QUADS = TP_BLOCK_K / 4 };
+
+struct tp_field {
+  unsigned word;
+  unsigned shift;     // Within each byte of that word.
+  unsigned position;  // Within the level.
+  uint32_t mask;      // Of the field's bits in four levels. It is 0 if there is no such plane.
+};
+
+TP_INLINE struct tp_field tp_field_of(size_t level_bits, size_t quad, bool is_high) {
+  const unsigned low_bits = level_bits == 8 ? 8 : level_bits >= 4 ? 4 : 2;
+  const unsigned bits = is_high ? (unsigned)level_bits - low_bits : low_bits;
+  const unsigned position = is_high ? low_bits : 0;
+  // A plane of b bits takes b words, and the low plane comes first.
+  const struct tp_field field = {bits != 0 ? position + (unsigned)quad * bits / 8 : 0,
+                                 (unsigned)quad * bits % 8, position,
+                                 (((1U << bits) - 1) << position) * 0x01010101U};
+  return field;
+}
+
+// ---- The weights' scales ----
+//
+// A column has a record for each block_size of k. Its fields, in this order:
+//
+//   scale               of the view's scales_type, where TP_U8 is an exponent e for 2^(e - 128)
+//   minimum             f16, in families with minimums
+//   factors             for superblocks: an i8 for each scale_k values, which multiplies the scale
+//   minimums' factors   the same for the minimum
+//
+// The records of a vector of columns are interleaved field by field.
+
+// With 16 factors of each kind, the two share a byte. That of the minimum is the high nibble.
+TP_INLINE bool tp_shares_factor_bytes(const struct tp_level_form* form) {
+  return form->has_minimums && form->scale_k < TP_BLOCK_K;
+}
+
+TP_INLINE size_t tp_factors_offset(const struct tp_level_form* form, tp_element scales_type) {
+  return tp_type_bytes(scales_type) + (form->has_minimums ? sizeof(uint16_t) : 0);
+}
+
+TP_INLINE size_t tp_factor_bytes(const struct tp_level_form* form) {
+  return form->has_minimums || form->scale_k < TP_BLOCK_K ? 16 : 8;
+}
+
+// For any family with block scales.
+TP_INLINE size_t tp_scale_record_bytes(const struct tp_family* family, tp_element scales_type,
+                                       bool has_factors) {
+  return tp_factors_offset(&family->levels, scales_type) +
+         (has_factors ? tp_factor_bytes(&family->levels) : 0);
+}
+
+// ---- The input ----
+//
+// Each block of a row is a record, and those of all rows lie together, block after block. Its
+// fields, in this order:
+//
+//   levels   int8, or int16 with the middle two of each quad swapped
+//   scale    f32, or NaN if the block is not finite
+//   starts   for each scale_k values, unless the centre is 0: what the integer sums start from
+//   sums     for each scale_k values, in families with minimums: the f32 sum of the values
+
+// Kernels multiply by the weights' levels as they are stored, and the sums start from what takes
+// this much off each of them. Sums of 16 bits have no room for 5-bit levels that are not centred.
+TP_INLINE uint32_t tp_centre_of(const struct tp_family* family) {
+  return family->levels.has_short_sums && family->weight_type == TP_UNSIGNED(5)
+             ? 16
+             : family->levels.zero;
+}
+
+struct tp_input_record {
+  size_t scale;  // Byte offsets.
+  size_t starts;
+  size_t sums;
+  size_t bytes;
+};
+
+TP_INLINE struct tp_input_record tp_input_record_of(const struct tp_family* family) {
+  const size_t term_bytes = (family->levels.scale_k < TP_BLOCK_K ? 2 : 1) * sizeof(float);
+  struct tp_input_record record;
+  record.scale = TP_BLOCK_K * tp_type_bytes(family->input_type);
+  record.starts = record.scale + sizeof(float);
+  record.sums = record.starts + (tp_centre_of(family) != 0 ? term_bytes : 0);
+  record.bytes = record.sums + (family->levels.has_minimums ? term_bytes : 0);
+  return record;
+}

@@ -1,0 +1,44 @@
+// The part of a quantized kernel that all families share: it walks the strip, decodes the scales,
+// and keeps the totals. The family's own loop is left with the levels.
+#pragma once
+
+#include "src/kernel/quantized_layout.h"
+#include "src/simd/simd.h"
+
+enum {
+  PANEL_VECTORS = 4,
+  PANEL_COLUMNS = PANEL_VECTORS * LANES,
+  CHUNK_ROWS = 64,  // These share the work of decoding. More would push their totals out of L1.
+  CHUNK_SCALES = TP_SUPERBLOCK_K / 16,
+};
+
+// What one call of a loop works on: up to a superblock of k, by up to a panel of columns.
+struct tp_chunk {
+  size_t rows;
+  size_t blocks;
+  const char* input;    // The first row's record.
+  size_t input_stride;  // Between blocks.
+
+  const char* levels;    // Of the first vector of columns.
+  size_t levels_stride;  // Between vectors of columns.
+  // For prefetching: where the strip's k ends, and how far it is from there to the next columns.
+  const char* levels_end;
+  size_t levels_gap;
+
+  // Each has an entry for each scale_k values.
+  vf32 scales[CHUNK_SCALES][PANEL_VECTORS];
+  vf32 minimums[CHUNK_SCALES][PANEL_VECTORS];
+
+  vf32 totals[CHUNK_ROWS][PANEL_VECTORS];
+  vu32 unpacked[2 * TP_QUADS][PANEL_VECTORS];  // The loop's own: one block of levels.
+};
+
+struct tp_chunk_loop {
+  void (*run)(struct tp_chunk* chunk);  // Adds the chunk's products to its totals.
+  size_t vectors;                       // One, or a panel's.
+};
+
+// As struct tp_kernel's run().
+#define RUN_QUANTIZED_STRIP TP_FOR_ISA(tp_run_quantized_strip)
+void RUN_QUANTIZED_STRIP(const struct tp_family* family, struct tp_chunk_loop loop,
+                         const struct tp_strip* strip, size_t first, size_t end);

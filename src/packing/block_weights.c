@@ -1,0 +1,319 @@
+#include "src/packing/block_weights.h"
+
+#include <fp16.h>
+#include <string.h>
+
+#include "src/packing/formats.h"
+#include "src/registry/registry.h"
+
+// ---- The source ----
+
+size_t tp_block_column_bytes(const struct tp_block_source* source) {
+  const struct tp_block_format* format = source->format;
+  return source->k / format->block_k * format->block_bytes +
+         tp_divide_up(source->k % format->block_k * format->block_bytes, format->block_k);
+}
+
+size_t tp_block_column_scales(const struct tp_block_source* source) {
+  return tp_divide_up(source->k, source->scale_k);
+}
+
+// The scales of all columns, one after the other.
+struct scale_list {
+  const uint8_t* data;
+  size_t stride;
+};
+
+static struct scale_list scales_of(const struct tp_block_source* source) {
+  const struct tp_block_format* format = source->format;
+  return source->scales != NULL
+             ? (struct scale_list){source->scales, tp_type_bytes(format->scales_type)}
+             : (struct scale_list){source->blocks + format->scale_offset, format->block_bytes};
+}
+
+// The bits of a number of up to four bytes.
+TP_INLINE uint32_t read_bits(const void* from, size_t bytes) {
+  uint32_t bits = 0;
+  if (bytes == 2) {
+    memcpy(&bits, from, 2);
+  } else if (bytes == 4) {
+    memcpy(&bits, from, 4);
+  } else {
+    memcpy(&bits, from, 1);
+  }
+  return bits;
+}
+
+TP_INLINE void write_bits(void* to, uint32_t bits, size_t bytes) {
+  if (bytes == 2) {
+    memcpy(to, &bits, 2);
+  } else if (bytes == 4) {
+    memcpy(to, &bits, 4);
+  } else {
+    memcpy(to, &bits, 1);
+  }
+}
+
+size_t tp_find_bad_scale(const struct tp_block_source* source, size_t first, size_t end) {
+  const tp_element type = source->format->scales_type;
+  const bool has_minimums = tp_kernels.families[source->format->family]->levels.has_minimums;
+  // In every type of scale, the largest exponent is what is not finite.
+  const uint32_t exponent = type == TP_F16    ? 0x7C00
+                            : type == TP_BF16 ? 0x7F80
+                            : type == TP_F32  ? 0x7F800000
+                                              : 0xFF;
+  const size_t bytes = tp_type_bytes(type), count = tp_block_column_scales(source);
+  const struct scale_list scales = scales_of(source);
+  for (size_t i = first * count; i < end * count; i++) {
+    const uint8_t* scale = scales.data + i * scales.stride;
+    if ((read_bits(scale, bytes) & exponent) == exponent ||
+        (has_minimums && (read_bits(scale + bytes, bytes) & exponent) == exponent)) {
+      return i;
+    }
+  }
+  return SIZE_MAX;
+}
+
+// ---- The layout ----
+
+struct tp_layout tp_lay_out_blocks(const struct tp_block_source* source,
+                                   const struct tp_family* family) {
+  // The driver asks a format for nothing but its stager.
+  static const struct tp_format format = {.stager = &tp_block_stager};
+  // A scale that is for the whole column is repeated, so that plans can still cut k into blocks.
+  const bool repeats_scale = tp_block_column_scales(source) == 1;
+  struct tp_layout layout = {
+      .format = &format,
+      .family = family,
+      .k = source->k,
+      .n = source->n,
+      .block_size = repeats_scale ? TP_SUPERBLOCK_K : source->scale_k,
+      .block_scales_type = source->format->scales_type,
+      .has_factors = source->format->block_k == TP_SUPERBLOCK_K,
+  };
+  const struct tp_panels levels = tp_weight_panels(family, NULL, layout.k, layout.n);
+  layout.block_scales = tp_panels_bytes(&levels);
+  layout.bytes = layout.block_scales +
+                 levels.columns * tp_divide_up(layout.k, layout.block_size) *
+                     tp_scale_record_bytes(family, layout.block_scales_type, layout.has_factors);
+  return layout;
+}
+
+// One column's units or records, among those of its vector of columns.
+struct column {
+  char* data;  // Of the whole vector, in the first packed row.
+  size_t stride;
+  size_t lane;
+  size_t lanes;
+};
+
+static struct column column_of(const struct tp_layout* layout, const struct tp_panels* panels,
+                               size_t column) {
+  const size_t lanes = layout->family->vector_columns;
+  const struct tp_panel panel = tp_panel_at(panels, 0, column & ~(lanes - 1));
+  return (struct column){panel.data, panel.stride, column & (lanes - 1), lanes};
+}
+
+// The field of `bytes` that starts `offset` bytes into the column's unit or record.
+TP_INLINE char* field_at(struct column column, size_t row, size_t offset, size_t bytes) {
+  return column.data + row * column.stride + offset * column.lanes + column.lane * bytes;
+}
+
+// ---- Packing ----
+
+// Levels of 8 bits are signed, and get the family's zero by having their top bit flipped.
+static uint32_t flip_of(const struct tp_family* family) {
+  return family->weight_type == TP_I8 ? family->levels.zero * 0x01010101U : 0;
+}
+
+TP_INLINE void pack_levels_as(size_t bits, struct column to, size_t first, size_t blocks,
+                              const uint8_t* levels, uint32_t flip) {
+  for (size_t block = first; block < first + blocks; block++, levels += TP_BLOCK_K) {
+    uint32_t words[8] = {0};
+    TP_UNROLL
+    for (size_t i = 0; i < (size_t)2 * TP_QUADS; i++) {
+      const struct tp_field field = tp_field_of(bits, i / 2, i % 2 != 0);
+      const uint32_t quad = read_bits(levels + i / 2 * 4, 4);
+      words[field.word] |= (quad & field.mask) >> field.position << field.shift;
+    }
+    TP_UNROLL
+    for (size_t word = 0; word < bits; word++) {
+      write_bits(field_at(to, block, 4 * word, 4), words[word] ^ flip, 4);
+    }
+  }
+}
+
+static void pack_levels(const struct tp_family* family, struct column to, size_t first,
+                        size_t blocks, const uint8_t* levels) {
+  switch (tp_type_bits(family->weight_type)) {
+    case 2:
+      pack_levels_as(2, to, first, blocks, levels, 0);
+      break;
+    case 3:
+      pack_levels_as(3, to, first, blocks, levels, 0);
+      break;
+    case 4:
+      pack_levels_as(4, to, first, blocks, levels, 0);
+      break;
+    case 5:
+      pack_levels_as(5, to, first, blocks, levels, 0);
+      break;
+    case 6:
+      pack_levels_as(6, to, first, blocks, levels, 0);
+      break;
+    default:
+      pack_levels_as(8, to, first, blocks, levels, flip_of(family));
+  }
+}
+
+// Packs the levels and any factors of one column, from `first_k` to the end of that superblock.
+static void pack_superblock(const struct tp_block_source* source, const struct tp_layout* layout,
+                            const struct tp_packed* packed, size_t column, size_t first_k) {
+  const struct tp_block_format* format = source->format;
+  const struct tp_level_form* form = &layout->family->levels;
+  const size_t k = tp_min(source->k - first_k, TP_SUPERBLOCK_K);
+  const size_t column_bytes = tp_block_column_bytes(source);
+  const size_t first_byte = first_k / format->block_k * format->block_bytes;
+  const uint8_t* block = source->blocks + column * column_bytes + first_byte;
+  uint8_t levels[TP_SUPERBLOCK_K] = {0}, factors[16] = {0};
+  for (size_t i = 0, left = column_bytes - first_byte; i < k; i += format->block_k) {
+    uint8_t padded[TP_BLOCK_K] = {0};
+    format->decode(levels + i, factors,
+                   left >= format->block_bytes ? block : memcpy(padded, block, left));
+    block += tp_min(left, format->block_bytes);
+    left -= format->block_bytes;
+  }
+  pack_levels(layout->family, column_of(layout, &packed->weights, column), first_k / TP_BLOCK_K,
+              tp_divide_up(k, TP_BLOCK_K), levels);
+
+  const struct column records = column_of(layout, &packed->block_scales, column);
+  const size_t offset = tp_factors_offset(form, TP_F16);
+  for (size_t i = 0, count = layout->has_factors ? tp_factor_bytes(form) : 0; i < count; i++) {
+    write_bits(field_at(records, first_k / TP_SUPERBLOCK_K, offset + i, 1), factors[i], 1);
+  }
+}
+
+static void pack_scales(const struct tp_block_source* source, const struct tp_layout* layout,
+                        const struct tp_packed* packed, size_t column) {
+  const struct column to = column_of(layout, &packed->block_scales, column);
+  const struct scale_list scales = scales_of(source);
+  const size_t count = tp_block_column_scales(source);
+  const size_t rows = tp_divide_up(layout->k, layout->block_size);
+  const size_t bytes = tp_type_bytes(layout->block_scales_type);
+  const bool has_minimums = layout->family->levels.has_minimums;
+  // Superblocks subtract their minimum, and kernels add it.
+  const uint32_t sign = layout->has_factors ? 0x8000 : 0;
+  for (size_t row = 0; row < rows; row++) {
+    const uint8_t* scale = scales.data + (column * count + tp_min(row, count - 1)) * scales.stride;
+    write_bits(field_at(to, row, 0, bytes), read_bits(scale, bytes), bytes);
+    if (has_minimums) {
+      write_bits(field_at(to, row, bytes, 2), read_bits(scale + bytes, 2) ^ sign, 2);
+    }
+  }
+}
+
+// Zeroes a whole vector of columns.
+static void clear_vector(const struct tp_layout* layout, const struct tp_panels* panels,
+                         size_t column) {
+  const struct column vector = column_of(layout, panels, column);
+  for (size_t row = 0; row < panels->column_bytes / panels->unit_bytes; row++) {
+    memset(vector.data + row * vector.stride, 0, vector.lanes * panels->unit_bytes);
+  }
+}
+
+void tp_pack_blocks(const struct tp_block_source* source, const struct tp_layout* layout,
+                    char* packed, size_t first, size_t end) {
+  const struct tp_packed panels = tp_open_packed(layout, packed);
+  const size_t lanes = layout->family->vector_columns;
+  for (size_t vector = first; vector < end; vector += lanes) {
+    const size_t vector_end = tp_min(vector + lanes, end);
+    if (vector_end != vector + lanes) {
+      clear_vector(layout, &panels.weights, vector);
+      clear_vector(layout, &panels.block_scales, vector);
+    }
+    // The columns of a vector share their cache lines, so they advance together.
+    for (size_t k = 0; k < source->k; k += TP_SUPERBLOCK_K) {
+      for (size_t column = vector; column < vector_end; column++) {
+        pack_superblock(source, layout, &panels, column, k);
+      }
+    }
+    for (size_t column = vector; column < vector_end; column++) {
+      pack_scales(source, layout, &panels, column);
+    }
+  }
+}
+
+// ---- Reading back ----
+
+static float read_scale(struct column records, size_t row, size_t offset, tp_element type) {
+  const size_t bytes = tp_type_bytes(type);
+  const uint32_t bits = read_bits(field_at(records, row, offset, bytes), bytes);
+  if (type == TP_F16) {
+    return fp16_ieee_to_fp32_value((uint16_t)bits);
+  }
+  return fp32_from_bits(type == TP_F32    ? bits
+                        : type == TP_BF16 ? bits << 16
+                                          : (bits - (bits != 0)) << 23);
+}
+
+struct line {
+  float scale;
+  float minimum;
+};
+
+// What turns the level at `k` into a weight.
+static struct line read_line(const struct tp_layout* layout, struct column records, size_t k) {
+  const struct tp_level_form* form = &layout->family->levels;
+  const size_t row = k / layout->block_size;
+  // Adding -0 changes nothing, not even the sign of a zero.
+  struct line line = {read_scale(records, row, 0, layout->block_scales_type),
+                      form->has_minimums ? read_scale(records, row, 2, TP_F16) : -0.0F};
+  if (!layout->has_factors) {
+    return line;
+  }
+  const size_t offset = tp_factors_offset(form, TP_F16) + k % TP_SUPERBLOCK_K / form->scale_k;
+  const uint32_t factor = read_bits(field_at(records, row, offset, 1), 1);
+  if (tp_shares_factor_bytes(form)) {
+    return (struct line){line.scale * (float)(factor & 15), line.minimum * (float)(factor >> 4)};
+  }
+  line.scale *= (float)(int8_t)factor;
+  if (form->has_minimums) {
+    line.minimum *= (float)read_bits(field_at(records, row, offset + 8, 1), 1);
+  }
+  return line;
+}
+
+// The four levels from `k` on, as they were decoded.
+static uint32_t read_quad(const struct tp_family* family, struct column units, size_t k) {
+  uint32_t quad = 0;
+  for (size_t plane = 0; plane < 2; plane++) {
+    const struct tp_field field =
+        tp_field_of(tp_type_bits(family->weight_type), k / 4 % TP_QUADS, plane != 0);
+    const uint32_t word = read_bits(field_at(units, k / TP_BLOCK_K, (size_t)4 * field.word, 4), 4);
+    quad |= word >> field.shift << field.position & field.mask;
+  }
+  return quad ^ flip_of(family);
+}
+
+static int true_level(const struct tp_family* family, uint8_t decoded) {
+  if (family->levels.table != NULL) {
+    return family->levels.table[decoded];
+  }
+  return family->weight_type == TP_I8 ? (int8_t)decoded : decoded - family->levels.zero;
+}
+
+void tp_read_block_column(const struct tp_layout* layout, const char* packed, size_t column,
+                          float* weights) {
+  const struct tp_family* family = layout->family;
+  const struct tp_packed panels = tp_open_packed(layout, packed);
+  const struct column units = column_of(layout, &panels.weights, column);
+  const struct column records = column_of(layout, &panels.block_scales, column);
+  for (size_t first = 0; first < layout->k; first += family->levels.scale_k) {
+    const struct line line = read_line(layout, records, first);
+    uint32_t quad = 0;
+    for (size_t k = first; k < tp_min(first + family->levels.scale_k, layout->k); k++) {
+      quad = k % 4 == 0 ? read_quad(family, units, k) : quad >> 8;
+      weights[k] = line.scale * (float)true_level(family, (uint8_t)quad) + line.minimum;
+    }
+  }
+}

@@ -1,0 +1,171 @@
+// A block's scale sends its value of largest magnitude to -128, whatever its sign. That uses every
+// level, and a block whose only value is a power of two stays exact.
+//
+// LANES blocks go together, so that one transposition finds the largest of each, and one their
+// sums.
+#include "src/rows/block_quantizer.h"
+
+#include "src/simd/integer.h"
+#include "src/simd/transpose.h"
+
+enum { BLOCK_VECTORS = TP_BLOCK_K / LANES, GROUP_K = LANES * TP_BLOCK_K };
+
+#define FOR_EACH(index, count) TP_UNROLL for (size_t index = 0; index < (count); index++)
+#define LANE_MIDDLE_SWAPPED(lane, x) \
+  ((lane) % 4 == 1 ? (lane) + 1 : (lane) % 4 == 2 ? (lane) - 1 : (lane))
+
+struct group {
+  char* records;
+  size_t block_stride;
+  const float* values;
+  size_t blocks;
+};
+
+TP_INLINE vu32 load(const struct group* group, size_t block, size_t vector) {
+  return v_load(group->values + block * TP_BLOCK_K + vector * LANES);
+}
+
+// With the sign as their lowest bit, floats sort by magnitude, and infinity and NaN come out on
+// top.
+TP_INLINE vf32 find_largest(const struct group* group) {
+  vu32 keys[LANES];
+  FOR_EACH(block, LANES) {
+    keys[block] = (vu32){0};
+    FOR_EACH(v, BLOCK_VECTORS) {
+      const vu32 bits = load(group, tp_min(block, group->blocks - 1), v);
+      const vu32 key = (bits + bits) | bits >> 31;
+      keys[block] = v == 0 ? key : v_max_integer(32, false, keys[block], key);
+    }
+  }
+  v_transpose(keys);
+  FOR_EACH(i, LANES - 1) { keys[0] = v_max_integer(32, false, keys[0], keys[i + 1]); }
+  return (vf32)(keys[0] >> 1 | keys[0] << 31);
+}
+
+TP_INLINE void store_levels(tp_element type, char* record, vu32* levels) {
+  const size_t per_store = sizeof(uint32_t) / tp_type_bytes(type);
+  if (type == TP_I16) {
+    FOR_EACH(v, BLOCK_VECTORS) {
+      levels[v] = __builtin_shufflevector(levels[v], levels[v], EACH_LANE(LANE_MIDDLE_SWAPPED, 0));
+    }
+  }
+  if (per_store > BLOCK_VECTORS) {
+    FOR_EACH(v, BLOCK_VECTORS) { v_store_as(type, record + v * LANES, levels[v], LANES); }
+  } else {
+    FOR_EACH(i, BLOCK_VECTORS / per_store) {
+      v_store_packed(type, record + i * SIMD_BYTES, levels + i * per_store);
+    }
+  }
+}
+
+// Returns sums of the levels, lane by lane. Those of the block's second half are 65536 times too
+// large, which keeps them apart.
+TP_INLINE vu32 quantize_block(tp_element type, const struct group* group, size_t block,
+                              float multiplier) {
+  vu32 levels[BLOCK_VECTORS], halves[2] = {{0}, {0}};
+  FOR_EACH(v, BLOCK_VECTORS) {
+    levels[v] = (vu32)v_round(v_min((vf32)load(group, block, v) * multiplier, v_splat(INT8_MAX)));
+    halves[2 * v / BLOCK_VECTORS] += levels[v];
+  }
+  store_levels(type, group->records + block * group->block_stride, levels);
+  return halves[0] + (halves[1] << 16);
+}
+
+// The share of quantize_block()'s sums that belongs to one of a block's `halves`.
+TP_INLINE vu32 sum_of_half(vu32 sums, size_t half, size_t halves) {
+  const vu32 first = (vu32)((vi32)(sums << 16) >> 16), second = (vu32)((vi32)(sums - first) >> 16);
+  return halves == 1 ? first + second : half == 0 ? first : second;
+}
+
+static void scatter(const struct group* group, size_t offset, vu32 terms) {
+  char* to = group->records + offset;
+  const size_t blocks = group->blocks, stride = group->block_stride;
+  for (size_t block = 0; block < blocks; block++) {
+    memcpy(to + block * stride, (const char*)&terms + block * sizeof(uint32_t), sizeof(uint32_t));
+  }
+}
+
+// `sums` has a vector for each block.
+TP_INLINE void store_terms(const struct group* group, const struct tp_family* family, vf32 scales,
+                           vu32* sums) {
+  const struct tp_input_record record = tp_input_record_of(family);
+  const size_t halves = family->levels.scale_k < TP_BLOCK_K ? 2 : 1;
+  const uint32_t centre = tp_centre_of(family);
+  scatter(group, record.scale, (vu32)scales);
+
+  // A kernel's short sums take the first two levels of each quad, and the last two.
+  vu32 pairs[2] = {{0}, {0}};
+  v_transpose(sums);
+  FOR_EACH(i, LANES) { pairs[i % 4 / 2] += sums[i]; }
+  for (size_t half = 0; half < halves; half++) {
+    const vu32 low = sum_of_half(pairs[0], half, halves),
+               high = sum_of_half(pairs[1], half, halves);
+    if (centre != 0) {
+      scatter(group, record.starts + half * sizeof(uint32_t),
+              family->levels.has_short_sums ? (low * centre & 0xFFFFU) | high * centre << 16
+                                            : -(low + high) * centre);
+    }
+    if (family->levels.has_minimums) {
+      scatter(group, record.sums + half * sizeof(float),
+              (vu32)(v_to_float((vi32)(low + high)) * scales));
+    }
+  }
+}
+
+static void quantize_group(const struct group group, const struct tp_family* family) {
+  const vf32 largest = find_largest(&group);
+  // Under 2^-119 the scale would be flushed. The subtraction gives NaN for an infinity.
+  const vf32 multipliers = v_select(v_abs(largest) >= 0x1p-119F, -128 / largest, (vf32){0});
+  const vf32 scales =
+      largest * -0x1p-7F + (largest - largest);  // NOLINT(misc-redundant-expression)
+  vu32 sums[LANES];
+  FOR_EACH(block, LANES) { sums[block] = (vu32){0}; }
+  const bool widens = family->input_type == TP_I16;
+  for (size_t block = 0; block < group.blocks; block++) {
+    sums[block] = widens ? quantize_block(TP_I16, &group, block, multipliers[block])
+                         : quantize_block(TP_I8, &group, block, multipliers[block]);
+  }
+  store_terms(&group, family, scales, sums);
+}
+
+// Fills whole blocks.
+TP_INLINE void widen(tp_element type, float* to, const char* from, size_t count) {
+  size_t i = 0;
+  for (; i + LANES <= count; i += LANES) {
+    v_store(to + i, v_load_as(type, from + i * tp_type_bytes(type), LANES));
+  }
+  for (; i < tp_align(count, TP_BLOCK_K); i += LANES) {
+    v_store(to + i,
+            i < count ? v_load_as(type, from + i * tp_type_bytes(type), count - i) : (vu32){0});
+  }
+}
+
+// The rows are the inner loop, since their records lie side by side.
+static void quantize(char* to, size_t block_stride, const struct tp_family* family,
+                     const struct tp_rows* from) {
+  const size_t record_bytes = tp_input_record_of(family).bytes, size = tp_type_bytes(from->type);
+  float widened[GROUP_K];
+  for (size_t first = 0; first < from->columns; first += GROUP_K) {
+    const size_t count = tp_min(from->columns - first, GROUP_K);
+    for (size_t row = 0; row < from->rows; row++) {
+      const char* values = from->data + row * from->stride + first * size;
+      for (size_t i = 0; row + 1 < from->rows && i < count * size; i += TP_CACHE_LINE) {
+        __builtin_prefetch(values + from->stride + i);
+      }
+      struct group group = {to + first / TP_BLOCK_K * block_stride + row * record_bytes,
+                            block_stride, widened, tp_divide_up(count, TP_BLOCK_K)};
+      if (from->type == TP_F16) {
+        widen(TP_F16, widened, values, count);
+      } else if (from->type == TP_BF16) {
+        widen(TP_BF16, widened, values, count);
+      } else if (count % TP_BLOCK_K != 0) {
+        widen(TP_F32, widened, values, count);
+      } else {
+        group.values = (const float*)(const void*)values;
+      }
+      quantize_group(group, family);
+    }
+  }
+}
+
+const struct tp_block_quantizer TP_FOR_ISA(tp_block_quantizer) = {quantize};
