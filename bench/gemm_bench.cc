@@ -185,6 +185,8 @@ void time_kernel(benchmark::State& state, const tp_family* family, const tp_kern
 
 void add_family(const tp_family* family) {
   if (family == nullptr || tp_reads_only_columns(family)) return;
+  // Their scales depend on the format, so `compare` measures these.
+  if (family->scaling == tp_quantized_blocks) return;
   for (size_t i = 0; i < family->kernel_count; i++) {
     for (const Layer& layer : kLayers) {
       const std::string name = std::string("gemm/") + family->kernels[i].name + "/" + layer.name;
