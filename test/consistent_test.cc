@@ -10,6 +10,7 @@
 
 #include "test/softmax_reference.h"
 #include "test/support/checks.h"
+#include "test/support/gguf.h"
 #include "test/support/layer.h"
 
 namespace tilepack_test {
@@ -213,6 +214,28 @@ TEST_F(Consistent, Softmax) {
     hash.Add(c.output);
   }
   EXPECT_EQ(hash.value(), 0x0DDC38BF707AB38EU);
+}
+
+// These need no flag.
+TEST_F(Consistent, QuantizedWeights) {
+  constexpr size_t kM = 7, kN = 70, kK = 256;
+  Random random(3);
+  Hash hash;
+  const Array x(TP_F32, kM * kK);
+  for (size_t i = 0; i < x.size(); i++) x.Set(i, static_cast<double>(random.Integer(-999, 999)));
+  const Array y(TP_F32, kM * kN);
+  for (const GgufFormat& format : kGgufFormats) {
+    const GgufMatrix matrix(format, kK, kN);
+    matrix.Randomize(random);
+    Owned<tp_weights> weights;
+    ASSERT_OK(tp_pack_gguf_weights(format.type, kK, kN, matrix.blocks.data(), nullptr, 0, nullptr,
+                                   weights.out()));
+    const tp_step steps[] = {tp_packed_product(tp_row_major(TP_F32, x.data(), kK), weights.get()),
+                             tp_store(tp_row_major(TP_F32, y.data(), kN))};
+    ASSERT_OK(tp_gemm(kM, kN, steps, 2, 0, nullptr));
+    hash.Add(y);
+  }
+  EXPECT_EQ(hash.value(), 0xFED9138B99B08B37U);
 }
 
 TEST_F(Consistent, Convert) {

@@ -110,6 +110,12 @@ static struct tp_kernel_cost measure_kernel(struct rig* rig, const struct tp_fam
   if (tp_reads_only_columns(family)) {
     rig->strip.b = tp_view_columns(family, rig->memory + WEIGHTS_AREA, rig->strip.a.stride);
   }
+  if (family->scaling == tp_quantized_blocks) {  // Only superblocks suit every such family.
+    rig->strip.b.values.panel_stride = panel_bytes / family->panel_columns * family->vector_columns;
+    rig->strip.b.block_size = TP_SUPERBLOCK_K;
+    rig->strip.b.scales_type = TP_F16;
+    rig->strip.b.has_factors = true;
+  }
   const float intercept = tile_time(rig, 8);
   rig->strip.k = k;
   const float whole = tile_time(rig, 2);

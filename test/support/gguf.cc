@@ -124,8 +124,9 @@ void GgufMatrix::Randomize(Random& random) const {
 void GgufMatrix::RandomizeScales(Random& random) const {
   for (size_t i = 0; i < block_count() * format.scale_count; i++) {
     const double size = random.OneIn(20) ? 0x1p-17 : 0x1p-4;  // The first is subnormal in f16.
+    const double step = random.Pick({-size, size}) / 1024;
     SetScale(i / format.scale_count, i % format.scale_count,
-             random.Pick({-size, size}) * random.Uniform(0.1, 1));
+             step * static_cast<double>(random.Integer(100, 1024)));
   }
 }
 
