@@ -116,7 +116,7 @@ class AttentionCase : public testing::TestWithParam<size_t> {
   Random random_{2};
 };
 
-INSTANTIATE_TEST_SUITE_P(Heads, AttentionCase, testing::Values(1, 20));
+INSTANTIATE_TEST_SUITE_P(Heads, AttentionCase, testing::Values(1, 7));
 
 TEST_P(AttentionCase, NothingVisibleGivesZeros) {
   for (const tp_type type : {TP_F32, TP_F16, TP_BF16, TP_U8}) {
@@ -207,13 +207,14 @@ TEST_P(AttentionCase, LongSumsNeitherOverflowNorDrift) {
   for (const auto& [keys, value] : {std::pair{65536, 100.0}, {131072, RoundTo(TP_F16, 0.1)}}) {
     Attention attention(Shape(GetParam(), 1, 2, 1, 8, TP_F16), random_);
     attention.SetValue({}, value);
-    attention.problem.keys = keys;
+    attention.problem.keys = Light() ? keys / 32 : keys;
     attention.problem.k.position_stride = attention.problem.v.position_stride = 0;
     for (const double result : Attend(attention)) ASSERT_NEAR(result, value, 1e-5 * value);
   }
 }
 
 TEST_P(AttentionCase, MemoryDoesNotGrowWithTheKeys) {
+  if (Light()) GTEST_SKIP() << "it takes many keys";
   Attention attention(Shape(GetParam(), 1, 2, 1, 16, TP_F16), random_);
   attention.problem.k.position_stride = attention.problem.v.position_stride = 0;
   const auto scratch_for = [&](size_t keys) {
@@ -241,14 +242,17 @@ TEST(Attention, HeadsShareKeysInRuns) {
   ExpectInvalid(tp_attention(&attention.problem, nullptr), {"heads 3", "kv_heads 2"});
 }
 
-TEST(Attention, TheFastFormKeepsHiddenNaNOut) {
+// Its values share scales with their neighbours.
+TEST(Attention, TheFastFormIsNotSpoiledByHiddenValues) {
   Random random(4);
-  tp_attention_problem p = Shape(1, 1, 140, 140, 64);
+  tp_attention_problem p = Shape(1, 1, 130, 130, 64);
   p.flags = TP_ATTENTION_CAUSAL | TP_FLAG_FAST_F32;
   const Attention attention(p, random);
-  attention.SetValue({0, 0, 100}, kNaN);
-  attention.SetKey({0, 0, 101}, kNaN);
-  ExpectRight(attention);
+  attention.SetKey({0, 0, 121}, kNaN);
+  for (const float poison : {kNaN, 1e6F}) {
+    attention.SetValue({0, 0, 100}, poison);
+    ExpectRight(attention);
+  }
 }
 
 // ---- The same bits ----
@@ -257,6 +261,7 @@ TEST(Attention, BitsDependOnNeitherThreadsNorOtherSequences) {
   Random random(5);
   for (const auto& [queries, keys, flags] :
        {std::tuple{1, 17000, 0}, {2, 1500, 0}, {150, 300, 0}, {150, 300, TP_FLAG_FAST_F16}}) {
+    if (Light() && queries != 2 && flags == 0) continue;
     tp_attention_problem p = Shape(3, 1, queries, keys, flags != 0 ? 24 : 16, TP_F16);
     p.batch_size = 2;
     p.flags = TP_ATTENTION_CAUSAL | flags;

@@ -30,8 +30,9 @@ static bool pack_f16(size_t k, size_t n, struct tp_matrix b, uint32_t flags,
 static bool pack_quantized(size_t k, size_t n, struct tp_matrix b, enum tp_quantization format,
                            struct tp_weights** packed) {
   const bool blocks = format == TP_QB4W;
-  void* values = allocate(n, blocks ? k / 2 : k);
-  void* scales = allocate(n, blocks ? k / INT4_BLOCK * sizeof(uint16_t) : sizeof(float));
+  void* values = allocate(n, blocks ? (k + 1) / 2 : k);
+  void* scales =
+      allocate(n, blocks ? (k + INT4_BLOCK - 1) / INT4_BLOCK * sizeof(uint16_t) : sizeof(float));
   const bool ok =
       values != NULL && scales != NULL &&
       tp_quantize_weights(format, k, n, INT4_BLOCK, b, values, scales) == xnn_status_success &&
@@ -53,7 +54,7 @@ static bool pack(enum weight_type type, size_t k, size_t n, struct tp_matrix b,
     case WEIGHTS_INT8:
       return pack_quantized(k, n, b, TP_QC8W, packed);
     case WEIGHTS_INT4:
-      return pack_quantized(k, n, b, k % INT4_BLOCK == 0 ? TP_QB4W : TP_QC8W, packed);
+      return pack_quantized(k, n, b, TP_QB4W, packed);
     default:
       return tp_pack_weights(k, n, b, TP_F32, 0, packed) == xnn_status_success;
   }

@@ -11,8 +11,6 @@ enum {
   READING_WORK = 4,
   // The least work that is worth another thread.
   THREAD_WORK = 100000,
-  // A thread that sleeps between calls takes this many times as long to wake.
-  SLEEP_FACTOR = 16,
 };
 
 static size_t threads_for(const struct tp_attention_job* job, pthreadpool_t pool) {
@@ -20,15 +18,14 @@ static size_t threads_for(const struct tp_attention_job* job, pthreadpool_t pool
     return 1;
   }
   const struct tp_attention_problem* problem = &job->problem;
-  double keys = 0;
+  size_t keys = 0;
   for (size_t group = 0; group < job->groups; group += problem->kv_heads) {
-    keys += (double)tp_span_size(tp_find_group(job, group).keys);
+    keys += tp_span_size(tp_find_group(job, group).keys) * problem->kv_heads;
   }
-  const double work = keys * (double)problem->kv_heads * (double)(job->group_rows + READING_WORK) *
-                      (double)(problem->head_size + problem->value_size);
-  const bool sleeps = (problem->flags & XNN_FLAG_DONT_SPIN_WORKERS) != 0;
-  const double worthwhile = work / (sleeps ? THREAD_WORK * SLEEP_FACTOR : THREAD_WORK);
-  return worthwhile < 2 ? 1 : (size_t)fmin(worthwhile, (double)tp_threads_for_product(pool, work));
+  const size_t work = tp_size_product(tp_size_product(keys, job->group_rows + READING_WORK),
+                                      problem->head_size + problem->value_size);
+  const size_t worthwhile = tp_worthwhile_threads(work, THREAD_WORK, problem->flags);
+  return worthwhile > 1 ? tp_min(worthwhile, tp_threads_for_product(pool, (double)work)) : 1;
 }
 
 enum xnn_status tp_run_attention(const struct tp_attention_problem* problem, pthreadpool_t pool) {

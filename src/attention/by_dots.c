@@ -1,9 +1,10 @@
 // Attention for few rows, where reading the keys and values takes most of the time.
 //
-// A *unit* is a batch of one group's rows. Its keys are cut into *parts*, those into *blocks*, and
-// those into *runs*. Each block gives each row a mixture. Blocks are merged into their part in
-// order, and parts into the total. With few units, tasks share out the parts and a second round
-// merges them. The cuts depend only on the sequence's length, so the results are the same.
+// A *reader* is a batch of one group's rows, which read each key together. The keys are cut into
+// *segments*, those into *blocks*, and those into *runs*. Each block gives each row a mixture.
+// Blocks are merged into their segment in order, and segments into the total. With few readers,
+// tasks share out the segments and a second round merges them. The cuts depend only on the
+// sequence's length, so the results are the same either way.
 //
 // Where a cache holds the heads of each position side by side, a task takes a *bundle* of
 // neighbouring heads, and goes across them run by run, so that it reads memory in order.
@@ -23,8 +24,8 @@ enum {
   LONGEST_RUN = 32,
   LEAD_KEYS = 16,  // Fetching is at least this far ahead.
   BLOCK_KEYS = 128,
-  LEAST_PART_KEYS = 2 * BLOCK_KEYS,
-  MAX_PARTS = 64,
+  LEAST_SEGMENT_KEYS = 2 * BLOCK_KEYS,
+  MAX_SEGMENTS = 64,
   // Between rows of scores. The padding keeps them out of each other's cache sets.
   SCORES_STRIDE = BLOCK_KEYS + TP_MAX_LANES,
   // From this many tasks for each thread, the work is shared evenly enough.
@@ -33,19 +34,20 @@ enum {
 
 struct plan {
   const struct tp_attention_job* job;
-  size_t unit_rows;
-  size_t group_units;
-  size_t bundle_units;
+  size_t reader_rows;
+  size_t group_readers;
+  size_t bundle_readers;
   size_t run_keys;
   size_t key_size;  // Padded to what the loops read.
   size_t value_size;
   size_t mixture_bytes;
-  size_t most_parts;
-  size_t bundle_tasks;  // How many share the parts of one bundle.
-  char* parts;  // The mixtures of every part of every unit, if there are several such tasks.
+  size_t most_segments;
+  size_t bundle_tasks;  // How many share the segments of one bundle.
+  char*
+      segments;  // The mixtures of every segment of every reader, if there are several such tasks.
 };
 
-struct unit {
+struct reader {
   size_t index;
   struct tp_group group;
   struct tp_row_batch rows;
@@ -57,33 +59,33 @@ struct unit {
   float* scores;
   // A mixture for each row.
   char* block;
-  char* part;
+  char* segment;
   char* total;
 };
 
-// Its units belong to one sequence, and so have the same keys.
+// Its readers belong to one sequence, and so have the same keys.
 struct bundle {
-  struct unit* units;
-  struct unit* end;
+  struct reader* readers;
+  struct reader* end;
   struct tp_span keys;
-  size_t part_keys;
-  size_t part_count;
+  size_t segment_keys;
+  size_t segment_count;
   size_t fetched_block;  // The first key of the block whose first half is on its way.
   float* padded;         // A run of keys or values, if their size does not suit the loops.
 };
 
 static struct bundle carve_bundle(struct tp_carver* carver, const struct plan* plan) {
-  struct bundle bundle = {.units = tp_carve(carver, plan->bundle_units, sizeof(struct unit))};
+  struct bundle bundle = {.readers = tp_carve(carver, plan->bundle_readers, sizeof(struct reader))};
   bundle.padded =
       tp_carve(carver, plan->run_keys * tp_max(plan->key_size, plan->value_size), sizeof(float));
-  for (size_t i = 0; i < plan->bundle_units; i++) {
-    struct unit unused;
-    struct unit* unit = bundle.units != NULL ? &bundle.units[i] : &unused;
-    unit->queries = tp_carve(carver, plan->unit_rows * plan->key_size, sizeof(float));
-    unit->scores = tp_carve(carver, plan->unit_rows * SCORES_STRIDE, sizeof(float));
-    unit->block = tp_carve(carver, plan->unit_rows, plan->mixture_bytes);
-    unit->part = tp_carve(carver, plan->unit_rows, plan->mixture_bytes);
-    unit->total = tp_carve(carver, plan->unit_rows, plan->mixture_bytes);
+  for (size_t i = 0; i < plan->bundle_readers; i++) {
+    struct reader unused;
+    struct reader* reader = bundle.readers != NULL ? &bundle.readers[i] : &unused;
+    reader->queries = tp_carve(carver, plan->reader_rows * plan->key_size, sizeof(float));
+    reader->scores = tp_carve(carver, plan->reader_rows * SCORES_STRIDE, sizeof(float));
+    reader->block = tp_carve(carver, plan->reader_rows, plan->mixture_bytes);
+    reader->segment = tp_carve(carver, plan->reader_rows, plan->mixture_bytes);
+    reader->total = tp_carve(carver, plan->reader_rows, plan->mixture_bytes);
   }
   return bundle;
 }
@@ -92,20 +94,21 @@ static struct bundle open_bundle(const struct plan* plan, size_t index, void* sc
   const struct tp_attention_job* job = plan->job;
   struct bundle bundle = carve_bundle(&(struct tp_carver){scratch, 0}, plan);
   bundle.fetched_block = SIZE_MAX;
-  bundle.end = bundle.units + plan->bundle_units;
-  index *= plan->bundle_units;
-  for (struct unit* unit = bundle.units; unit < bundle.end; unit++, index++) {
-    unit->index = index;
-    unit->group = tp_find_group(job, index / plan->group_units);
+  bundle.end = bundle.readers + plan->bundle_readers;
+  index *= plan->bundle_readers;
+  for (struct reader* reader = bundle.readers; reader < bundle.end; reader++, index++) {
+    reader->index = index;
+    reader->group = tp_find_group(job, index / plan->group_readers);
     const struct tp_span rows =
         tp_span_from((struct tp_span){0, job->group_rows},
-                     index % plan->group_units * plan->unit_rows, plan->unit_rows);
-    tp_find_rows(&unit->rows, job, &unit->group, rows, tp_span_size(rows));
-    bundle.keys = unit->group.keys;
+                     index % plan->group_readers * plan->reader_rows, plan->reader_rows);
+    tp_find_rows(&reader->rows, job, &reader->group, rows, tp_span_size(rows));
+    bundle.keys = reader->group.keys;
   }
   const size_t keys = tp_span_size(bundle.keys);
-  bundle.part_keys = tp_max(tp_align(tp_divide_up(keys, MAX_PARTS), BLOCK_KEYS), LEAST_PART_KEYS);
-  bundle.part_count = tp_divide_up(keys, bundle.part_keys);
+  bundle.segment_keys =
+      tp_max(tp_align(tp_divide_up(keys, MAX_SEGMENTS), BLOCK_KEYS), LEAST_SEGMENT_KEYS);
+  bundle.segment_count = tp_divide_up(keys, bundle.segment_keys);
   return bundle;
 }
 
@@ -122,9 +125,9 @@ static void clear_mixtures(const struct plan* plan, char* mixtures, size_t rows)
   }
 }
 
-static void merge_mixtures(const struct plan* plan, char* totals, char* parts, size_t rows) {
+static void merge_mixtures(const struct plan* plan, char* totals, char* segments, size_t rows) {
   for (size_t row = 0; row < rows; row++) {
-    plan->job->kernels->dots->merge(mixture_at(plan, totals, row), mixture_at(plan, parts, row),
+    plan->job->kernels->dots->merge(mixture_at(plan, totals, row), mixture_at(plan, segments, row),
                                     plan->value_size);
   }
 }
@@ -186,35 +189,36 @@ static void hide_keys(const struct tp_attention_job* job, const struct tp_row_ba
   }
 }
 
-static void weigh_keys(const struct plan* plan, const struct unit* unit) {
+static void weigh_keys(const struct plan* plan, const struct reader* reader) {
   const struct tp_attention_job* job = plan->job;
-  const size_t count = tp_span_size(unit->sight.keys);
-  for (size_t row = 0; row < unit->rows.count; row++) {
-    float* scores = unit->scores + row * SCORES_STRIDE;
+  const size_t count = tp_span_size(reader->sight.keys);
+  for (size_t row = 0; row < reader->rows.count; row++) {
+    float* scores = reader->scores + row * SCORES_STRIDE;
     if (job->problem.softcap != 0) {
       job->kernels->logits->cap(scores, count, job->problem.softcap);
     }
-    if (unit->sight.may_hide) {
-      hide_keys(job, &unit->rows, row, &unit->sight, scores);
+    if (reader->sight.may_hide) {
+      hide_keys(job, &reader->rows, row, &reader->sight, scores);
     }
-    job->kernels->dots->weigh(mixture_at(plan, unit->block, row), plan->value_size, scores, count);
+    job->kernels->dots->weigh(mixture_at(plan, reader->block, row), plan->value_size, scores,
+                              count);
   }
 }
 
 // A hidden value that is not finite spoils a row, as 0 * NaN. Such a row is mixed again without the
 // values that have no weight.
-static void repair_rows(const struct plan* plan, const struct unit* unit, float* room) {
+static void repair_rows(const struct plan* plan, const struct reader* reader, float* room) {
   const struct tp_kernel_set* kernels = plan->job->kernels;
-  for (size_t row = 0; row < unit->rows.count; row++) {
-    float* totals = mixture_at(plan, unit->block, row)->values;
+  for (size_t row = 0; row < reader->rows.count; row++) {
+    float* totals = mixture_at(plan, reader->block, row)->values;
     if (kernels->logits->are_finite(totals, plan->value_size)) {
       continue;
     }
     memset(totals, 0, plan->value_size * sizeof(float));
-    const float* weights = unit->scores + row * SCORES_STRIDE;
-    for (size_t key = 0; key < unit->values.rows; key++) {
+    const float* weights = reader->scores + row * SCORES_STRIDE;
+    for (size_t key = 0; key < reader->values.rows; key++) {
       if (weights[key] != 0) {
-        const struct tp_rows value = run_of(plan, unit->values, key, 1, plan->value_size, room);
+        const struct tp_rows value = run_of(plan, reader->values, key, 1, plan->value_size, room);
         kernels->dots->mix(totals, 0, weights + key, 0, 1, &value, &(struct tp_lookahead){0});
       }
     }
@@ -223,7 +227,7 @@ static void repair_rows(const struct plan* plan, const struct unit* unit, float*
 
 // A bundle's keys or values, with all its heads in each row.
 static struct tp_rows across_bundle(const struct plan* plan, struct tp_rows rows) {
-  rows.columns *= plan->bundle_units;
+  rows.columns *= plan->bundle_readers;
   return rows;
 }
 
@@ -232,62 +236,62 @@ static struct tp_rows across_bundle(const struct plan* plan, struct tp_rows rows
 static struct tp_lookahead look_ahead(const struct plan* plan, const struct bundle* bundle,
                                       size_t keys_done, size_t values_done) {
   const struct tp_attention_problem* problem = &plan->job->problem;
-  const struct unit* unit = bundle->units;
-  const struct tp_rows keys = across_bundle(plan, unit->keys);
-  const struct tp_rows values = across_bundle(plan, unit->values);
+  const struct reader* reader = bundle->readers;
+  const struct tp_rows keys = across_bundle(plan, reader->keys);
+  const struct tp_rows values = across_bundle(plan, reader->values);
   return (struct tp_lookahead){{tp_open_stream(&keys, keys_done + LEAD_KEYS),
                                 tp_open_stream(&values, values_done + LEAD_KEYS)},
                                {tp_operand_bytes(keys.type, problem->head_size) / 2,
                                 tp_operand_bytes(values.type, problem->value_size) / 2}};
 }
 
-// Adds a block to each unit's part.
+// Adds a block to each reader's segment.
 static void mix_block(const struct plan* plan, struct bundle* bundle, struct tp_span block) {
   const struct tp_attention_job* job = plan->job;
   const struct tp_dot_loops* loops = job->kernels->dots;
   size_t most = 0;
-  for (struct unit* unit = bundle->units; unit < bundle->end; unit++) {
-    unit->sight = tp_look_at(job, &unit->rows, block, TP_MASK_CHUNK);
-    unit->keys = tp_keys_of(job, &unit->group, unit->sight.keys);
-    unit->values = tp_values_for(job, &unit->group, unit->sight.keys);
-    most = tp_max(most, unit->keys.rows);
+  for (struct reader* reader = bundle->readers; reader < bundle->end; reader++) {
+    reader->sight = tp_look_at(job, &reader->rows, block, TP_MASK_CHUNK);
+    reader->keys = tp_keys_of(job, &reader->group, reader->sight.keys);
+    reader->values = tp_values_for(job, &reader->group, reader->sight.keys);
+    most = tp_max(most, reader->keys.rows);
   }
   const bool has_head_start = block.first == bundle->fetched_block;
   struct tp_lookahead ahead = look_ahead(plan, bundle, has_head_start ? most / 2 : 0, 0);
   ahead.bytes_per_key[0] *= has_head_start ? 1 : 2;
   for (size_t key = 0; key < most; key += plan->run_keys) {
-    for (const struct unit* unit = bundle->units; unit < bundle->end; unit++) {
-      if (key < unit->keys.rows) {
+    for (const struct reader* reader = bundle->readers; reader < bundle->end; reader++) {
+      if (key < reader->keys.rows) {
         const struct tp_rows run =
-            run_of(plan, unit->keys, key, plan->run_keys, plan->key_size, bundle->padded);
-        loops->score(unit->scores + key, SCORES_STRIDE, unit->queries, plan->key_size,
-                     unit->rows.count, &run, &ahead);
+            run_of(plan, reader->keys, key, plan->run_keys, plan->key_size, bundle->padded);
+        loops->score(reader->scores + key, SCORES_STRIDE, reader->queries, plan->key_size,
+                     reader->rows.count, &run, &ahead);
       }
     }
   }
-  for (const struct unit* unit = bundle->units; unit < bundle->end; unit++) {
-    if (unit->keys.rows != 0) {
-      weigh_keys(plan, unit);
+  for (const struct reader* reader = bundle->readers; reader < bundle->end; reader++) {
+    if (reader->keys.rows != 0) {
+      weigh_keys(plan, reader);
     }
   }
   ahead = look_ahead(plan, bundle, most, most / 2);
   bundle->fetched_block = block.first + most;
   for (size_t key = 0; key < most; key += plan->run_keys) {
-    for (const struct unit* unit = bundle->units; unit < bundle->end; unit++) {
-      if (key < unit->values.rows) {
+    for (const struct reader* reader = bundle->readers; reader < bundle->end; reader++) {
+      if (key < reader->values.rows) {
         const struct tp_rows run =
-            run_of(plan, unit->values, key, plan->run_keys, plan->value_size, bundle->padded);
-        loops->mix(mixture_at(plan, unit->block, 0)->values, plan->mixture_bytes / sizeof(float),
-                   unit->scores + key, SCORES_STRIDE, unit->rows.count, &run, &ahead);
+            run_of(plan, reader->values, key, plan->run_keys, plan->value_size, bundle->padded);
+        loops->mix(mixture_at(plan, reader->block, 0)->values, plan->mixture_bytes / sizeof(float),
+                   reader->scores + key, SCORES_STRIDE, reader->rows.count, &run, &ahead);
       }
     }
   }
-  for (const struct unit* unit = bundle->units; unit < bundle->end; unit++) {
-    if (unit->sight.may_hide) {
-      repair_rows(plan, unit, bundle->padded);
+  for (const struct reader* reader = bundle->readers; reader < bundle->end; reader++) {
+    if (reader->sight.may_hide) {
+      repair_rows(plan, reader, bundle->padded);
     }
-    if (unit->keys.rows != 0) {
-      merge_mixtures(plan, unit->part, unit->block, unit->rows.count);
+    if (reader->keys.rows != 0) {
+      merge_mixtures(plan, reader->segment, reader->block, reader->rows.count);
     }
   }
 }
@@ -296,69 +300,70 @@ static void mix_block(const struct plan* plan, struct bundle* bundle, struct tp_
 
 static void load_queries(const struct plan* plan, const struct bundle* bundle) {
   const struct tp_attention_job* job = plan->job;
-  for (const struct unit* unit = bundle->units; unit < bundle->end; unit++) {
-    memset(unit->queries, 0, unit->rows.count * plan->key_size * sizeof(float));
-    for (size_t row = 0; row < unit->rows.count; row++) {
-      const struct tp_rows query = {unit->rows.queries[row], 0, 1, job->problem.head_size,
+  for (const struct reader* reader = bundle->readers; reader < bundle->end; reader++) {
+    memset(reader->queries, 0, reader->rows.count * plan->key_size * sizeof(float));
+    for (size_t row = 0; row < reader->rows.count; row++) {
+      const struct tp_rows query = {reader->rows.queries[row], 0, 1, job->problem.head_size,
                                     job->problem.q.type};
-      job->kernels->logits->widen(unit->queries + row * plan->key_size, 0, &query,
+      job->kernels->logits->widen(reader->queries + row * plan->key_size, 0, &query,
                                   job->query_factor);
     }
   }
 }
 
-static void mix_part(const struct plan* plan, struct bundle* bundle, size_t part) {
-  for (const struct unit* unit = bundle->units; unit < bundle->end; unit++) {
-    clear_mixtures(plan, unit->part, unit->rows.count);
+static void mix_segment(const struct plan* plan, struct bundle* bundle, size_t segment) {
+  for (const struct reader* reader = bundle->readers; reader < bundle->end; reader++) {
+    clear_mixtures(plan, reader->segment, reader->rows.count);
   }
-  const struct tp_span keys =
-      tp_span_from(bundle->keys, bundle->keys.first + part * bundle->part_keys, bundle->part_keys);
+  const struct tp_span keys = tp_span_from(
+      bundle->keys, bundle->keys.first + segment * bundle->segment_keys, bundle->segment_keys);
   for (size_t key = keys.first; key < keys.end; key += BLOCK_KEYS) {
     mix_block(plan, bundle, tp_span_from(keys, key, BLOCK_KEYS));
   }
 }
 
-static void use_shared_part(const struct plan* plan, const struct bundle* bundle, size_t part) {
-  for (struct unit* unit = bundle->units; unit < bundle->end; unit++) {
-    unit->part = plan->parts +
-                 (unit->index * plan->most_parts + part) * plan->unit_rows * plan->mixture_bytes;
+static void use_shared_segment(const struct plan* plan, const struct bundle* bundle,
+                               size_t segment) {
+  for (struct reader* reader = bundle->readers; reader < bundle->end; reader++) {
+    reader->segment = plan->segments + (reader->index * plan->most_segments + segment) *
+                                           plan->reader_rows * plan->mixture_bytes;
   }
 }
 
-static void run_parts(const void* context, size_t task, void* scratch) {
+static void run_segments(const void* context, size_t task, void* scratch) {
   const struct plan* plan = context;
   struct bundle bundle = open_bundle(plan, task / plan->bundle_tasks, scratch);
   const size_t share = task % plan->bundle_tasks;
   load_queries(plan, &bundle);
-  for (size_t part = bundle.part_count * share / plan->bundle_tasks;
-       part < bundle.part_count * (share + 1) / plan->bundle_tasks; part++) {
-    use_shared_part(plan, &bundle, part);
-    mix_part(plan, &bundle, part);
+  for (size_t segment = bundle.segment_count * share / plan->bundle_tasks;
+       segment < bundle.segment_count * (share + 1) / plan->bundle_tasks; segment++) {
+    use_shared_segment(plan, &bundle, segment);
+    mix_segment(plan, &bundle, segment);
   }
 }
 
-// Merges the parts, and mixes them first unless an earlier round has.
+// Merges the segments, and mixes them first unless an earlier round has.
 static void run_bundle(const void* context, size_t task, void* scratch) {
   const struct plan* plan = context;
   struct bundle bundle = open_bundle(plan, task, scratch);
-  if (plan->parts == NULL) {
+  if (plan->segments == NULL) {
     load_queries(plan, &bundle);
   }
-  for (const struct unit* unit = bundle.units; unit < bundle.end; unit++) {
-    start_totals(plan, unit->total, &unit->rows);
+  for (const struct reader* reader = bundle.readers; reader < bundle.end; reader++) {
+    start_totals(plan, reader->total, &reader->rows);
   }
-  for (size_t part = 0; part < bundle.part_count; part++) {
-    if (plan->parts != NULL) {
-      use_shared_part(plan, &bundle, part);
+  for (size_t segment = 0; segment < bundle.segment_count; segment++) {
+    if (plan->segments != NULL) {
+      use_shared_segment(plan, &bundle, segment);
     } else {
-      mix_part(plan, &bundle, part);
+      mix_segment(plan, &bundle, segment);
     }
-    for (const struct unit* unit = bundle.units; unit < bundle.end; unit++) {
-      merge_mixtures(plan, unit->total, unit->part, unit->rows.count);
+    for (const struct reader* reader = bundle.readers; reader < bundle.end; reader++) {
+      merge_mixtures(plan, reader->total, reader->segment, reader->rows.count);
     }
   }
-  for (const struct unit* unit = bundle.units; unit < bundle.end; unit++) {
-    store_totals(plan, unit->total, &unit->rows);
+  for (const struct reader* reader = bundle.readers; reader < bundle.end; reader++) {
+    store_totals(plan, reader->total, &reader->rows);
   }
 }
 
@@ -368,12 +373,12 @@ static size_t choose_bundle(const struct plan* plan, size_t threads) {
   const struct tp_tensor* k = &job->problem.k;
   const struct tp_tensor* v = &job->problem.v;
   if (k->head_stride != job->problem.head_size || v->head_stride != job->problem.value_size ||
-      plan->group_units != 1) {
+      plan->group_readers != 1) {
     return 1;
   }
-  size_t heads = tp_min(job->problem.kv_heads, TP_BATCHED_ROWS / plan->unit_rows);
+  size_t heads = tp_min(job->problem.kv_heads, TP_BATCHED_ROWS / plan->reader_rows);
   if (threads > 1) {
-    heads = tp_min(heads, job->groups * plan->most_parts / (2 * threads));
+    heads = tp_min(heads, job->groups * plan->most_segments / (2 * threads));
   }
   while (heads > 1 && job->problem.kv_heads % heads != 0) {
     heads--;
@@ -384,34 +389,36 @@ static size_t choose_bundle(const struct plan* plan, size_t threads) {
 enum xnn_status tp_attend_by_dots(const struct tp_attention_job* job, size_t threads,
                                   pthreadpool_t pool) {
   const struct tp_attention_problem* problem = &job->problem;
-  struct plan plan = {.job = job, .group_units = tp_divide_up(job->group_rows, TP_BATCHED_ROWS)};
-  plan.unit_rows = tp_divide_up(job->group_rows, plan.group_units);
+  struct plan plan = {.job = job, .group_readers = tp_divide_up(job->group_rows, TP_BATCHED_ROWS)};
+  plan.reader_rows = tp_divide_up(job->group_rows, plan.group_readers);
   plan.key_size = tp_align(problem->head_size, job->kernels->dots->channel_step);
   plan.value_size = tp_align(problem->value_size, job->kernels->dots->channel_step);
   plan.mixture_bytes =
       sizeof(struct tp_mixture) + tp_align(plan.value_size * sizeof(float), TP_CACHE_LINE);
-  plan.most_parts = tp_min(tp_divide_up(problem->keys, LEAST_PART_KEYS), MAX_PARTS);
-  plan.bundle_units = choose_bundle(&plan, threads);
+  plan.most_segments = tp_min(tp_divide_up(problem->keys, LEAST_SEGMENT_KEYS), MAX_SEGMENTS);
+  plan.bundle_readers = choose_bundle(&plan, threads);
   const size_t key_bytes =
-      plan.bundle_units * tp_operand_bytes(problem->k.type, problem->head_size);
+      plan.bundle_readers * tp_operand_bytes(problem->k.type, problem->head_size);
   plan.run_keys = LONGEST_RUN;
   while (plan.run_keys > SHORTEST_RUN && plan.run_keys * key_bytes > RUN_BYTES) {
     plan.run_keys /= 2;
   }
 
-  const size_t units = job->groups * plan.group_units, bundles = units / plan.bundle_units;
+  const size_t readers = job->groups * plan.group_readers, bundles = readers / plan.bundle_readers;
   plan.bundle_tasks =
-      threads > 1 ? tp_min(tp_divide_up(TASKS_PER_THREAD * threads, bundles), plan.most_parts) : 1;
+      threads > 1 ? tp_min(tp_divide_up(TASKS_PER_THREAD * threads, bundles), plan.most_segments)
+                  : 1;
   const bool splits = plan.bundle_tasks > 1;
   const size_t tasks = splits ? bundles * plan.bundle_tasks : bundles;
   struct tp_carver measure = {NULL, 0};
   carve_bundle(&measure, &plan);
   struct tp_team team;
-  TP_TRY(tp_form_team(&team, pool, tp_min(threads, tasks), measure.used,
-                      splits ? units * plan.most_parts * plan.unit_rows * plan.mixture_bytes : 0));
+  TP_TRY(tp_form_team(
+      &team, pool, tp_min(threads, tasks), measure.used,
+      splits ? readers * plan.most_segments * plan.reader_rows * plan.mixture_bytes : 0));
   if (splits) {
-    plan.parts = team.shared;
-    tp_run_round(&team, run_parts, &plan, tasks, 0);
+    plan.segments = team.shared;
+    tp_run_round(&team, run_segments, &plan, tasks, 0);
   }
   tp_run_round(&team, run_bundle, &plan, bundles, problem->flags);
   tp_release_team(&team);

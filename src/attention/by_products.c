@@ -28,6 +28,9 @@ enum {
   SMALL_TASK_ROWS = 128,
   // A group's rows times the sizes of a key and a value. Less does not repay quantizing.
   FAST_WORK = 128 * 128,
+  // Quantized values share scales with their neighbours, so a hidden one that is much larger would
+  // drown the visible ones. Past this ratio, a block with hidden keys is mixed in f32.
+  MOST_UNEVENNESS = 16,
 };
 
 struct plan {
@@ -79,6 +82,8 @@ struct block {
   bool is_staged;
   struct tp_input_view keys;
   struct tp_input_view values;
+  struct tp_input_view float_values;
+  bool is_uneven;
 };
 
 // ---- Memory ----
@@ -130,10 +135,9 @@ static struct tp_input_view as_left_side(const struct plan* plan, const struct t
   return view;
 }
 
-static struct tp_weights_view as_right_side(const struct plan* plan, const struct panel* panel,
-                                            size_t k, size_t width) {
-  const struct tp_family* family = plan->family;
-  if (!plan->quantizes) {
+static struct tp_weights_view as_right_side(const struct plan* plan, const struct tp_family* family,
+                                            const struct panel* panel, size_t k, size_t width) {
+  if (family->weight_type == TP_F32) {
     return tp_view_rows(family, panel->floats, width * family->unit_bytes);
   }
   plan->job->kernels->columns->quantize(panel->pairs, panel->scales,
@@ -146,19 +150,19 @@ static struct tp_weights_view as_right_side(const struct plan* plan, const struc
 }
 
 // product = left * right, leaving out the first `skipped` of the left side's k.
-static void multiply(const struct plan* plan, const struct tp_columns* product,
-                     struct tp_input_view left, size_t skipped, struct tp_weights_view right,
-                     size_t k) {
-  const size_t skipped_bytes = skipped * tp_type_bytes(plan->family->input_type);
+TP_INLINE void multiply(const struct tp_family* family, const struct tp_columns* product,
+                        struct tp_input_view left, size_t skipped, struct tp_weights_view right,
+                        size_t k) {
+  const size_t skipped_bytes = skipped * tp_type_bytes(family->input_type);
   left.data += skipped_bytes;
   left.scales_offset += skipped / TP_I16_BLOCK * sizeof(float) - skipped_bytes;
   const struct tp_strip strip = {
-      .k = tp_align(k, plan->family->k_step),
+      .k = tp_align(k, family->k_step),
       .a = left,
       .b = right,
       .c = {(char*)product->data, product->width * sizeof(float), product->width, TP_F32, NULL, 0},
       .prefetch = {(uintptr_t)right.values.data, 0}};
-  tp_multiply(plan->family, strip, product->rows);
+  tp_multiply(family, strip, product->rows);
 }
 
 static void stage_block(const struct plan* plan, const struct workspace* work,
@@ -186,6 +190,10 @@ static void stage_block(const struct plan* plan, const struct workspace* work,
       &(struct tp_scattered_rows){rows, padded, values.type, 0, values.columns}, 1);
   floats = tp_row_major(TP_F32, work->values, plan->value_stride);
   block->values = as_left_side(plan, &floats, values.columns, count, work->quantized_values);
+  tp_view_in_place(&block->float_values, &floats);
+  const struct tp_columns by_key = {work->values, values.columns, padded};
+  block->is_uneven = plan->quantizes && !(job->kernels->columns->unevenness(
+                                              &by_key, plan->value_stride) <= MOST_UNEVENNESS);
   block->is_staged = true;
 }
 
@@ -206,7 +214,7 @@ static void open_strip(const struct plan* plan, const struct workspace* work, si
       &(struct tp_scattered_rows){strip->rows.queries, width, problem->q.type, 0,
                                   problem->head_size},
       job->query_factor);
-  strip->queries = as_right_side(plan, &queries, problem->head_size, width);
+  strip->queries = as_right_side(plan, plan->family, &queries, problem->head_size, width);
 
   strip->outputs = (struct tp_columns){work->outputs + index * plan->output_rows * plan->strip_rows,
                                        problem->value_size, width};
@@ -252,7 +260,7 @@ static void attend(const struct plan* plan, const struct workspace* work, struct
   const struct tp_columns scores = {work->scores.floats, tp_span_size(sight->keys), width};
   struct tp_input_view keys = block->keys;
   keys.data += skipped * keys.stride;
-  multiply(plan, &scores, keys, 0, strip->queries, job->problem.head_size);
+  multiply(plan->family, &scores, keys, 0, strip->queries, job->problem.head_size);
   if (job->problem.softcap != 0) {
     job->kernels->logits->cap(scores.data, scores.rows * width, job->problem.softcap);
   }
@@ -266,11 +274,14 @@ static void attend(const struct plan* plan, const struct workspace* work, struct
   // Each block is summed apart and then added, which keeps long sums from drifting.
   struct tp_columns product = strip->outputs;
   product.data = strip->has_outputs ? work->product : product.data;
-  multiply(plan, &product, block->values, skipped,
-           as_right_side(plan, &work->scores, scores.rows, width), scores.rows);
-  // A hidden value that is not finite spoils the product, as 0 * NaN or through its block's scale.
-  if ((sight->may_hide || plan->quantizes) &&
-      !job->kernels->logits->are_finite(product.data, product.rows * width)) {
+  const bool needs_floats =
+      block->is_uneven && (sight->may_hide || scores.rows != tp_span_size(block->span));
+  const struct tp_family* family =
+      needs_floats ? job->kernels->families[tp_family_f32] : plan->family;
+  multiply(family, &product, needs_floats ? block->float_values : block->values, skipped,
+           as_right_side(plan, family, &work->scores, scores.rows, width), scores.rows);
+  // A hidden value that is not finite spoils the product, as 0 * NaN.
+  if (sight->may_hide && !job->kernels->logits->are_finite(product.data, product.rows * width)) {
     loops->mix_visible(&product, work->values + skipped, plan->value_stride, &scores);
   }
   if (strip->has_outputs) {

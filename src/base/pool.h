@@ -19,6 +19,13 @@ static inline size_t tp_pool_threads(pthreadpool_t pool) {
 // for each core.
 size_t tp_threads_for_product(pthreadpool_t pool, double multiply_adds);
 
+// How many threads `work` is worth, if each needs `thread_work` to repay waking it. This may be 0.
+static inline size_t tp_worthwhile_threads(size_t work, size_t thread_work, uint32_t flags) {
+  // A thread that sleeps between calls takes this many times as long to wake.
+  enum { SLEEP_FACTOR = 16 };
+  return work / thread_work / ((flags & XNN_FLAG_DONT_SPIN_WORKERS) != 0 ? SLEEP_FACTOR : 1);
+}
+
 // How many threads of a pool can run at once right now, and whether it is crowded.
 struct tp_pool_room {
   size_t threads;

@@ -24,6 +24,7 @@
 #pragma GCC optimize("no-guess-branch-probability")
 #endif
 
+#include "src/base/for_each.h"
 #include "src/kernel/tile_lists.h"
 #include "src/kernel/views.h"
 #include "src/simd/simd.h"
@@ -66,8 +67,6 @@ enum { MAX_ROWS = 8, MAX_VECTORS = 8 };
 // A tile's sums. The compiler keeps those in use in registers, since every index is a constant.
 typedef vu32 tile_t[MAX_ROWS][MAX_VECTORS];
 
-#define FOR_EACH(index, count) \
-  TP_UNROLL for (size_t index = 0, index##_end = (count); index < index##_end; index++)
 #define FOR_TILE(m, v, shape) FOR_EACH(m, (shape).rows) FOR_EACH(v, (shape).vectors)
 
 // Fixes the point at which a vector must be ready. Compilers that reorder a loop's instructions

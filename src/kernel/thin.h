@@ -66,30 +66,6 @@ TP_INLINE void multiply(struct shape shape, tile_t sums, const struct tp_strip* 
   }
 }
 
-TP_INLINE vu32 add_sums(vu32 a, vu32 b) {
-  return family.sum_type == TP_F32 ? (vu32)((vf32)a + (vf32)b) : a + b;
-}
-
-// Within each group of four lanes: a0 + a2, b0 + b2, a1 + a3, b1 + b3.
-TP_INLINE vu32 add_unpacked(vu32 a, vu32 b) {
-  return add_sums(__builtin_shufflevector(a, b, EACH_LANE(LANE_UNPACKED, 0)),
-                  __builtin_shufflevector(a, b, EACH_LANE(LANE_UNPACKED, 2)));
-}
-
-// The totals of up to four vectors, side by side in every group of four lanes. Each vector is added
-// up in the same order, wherever it stands.
-TP_INLINE vu32 add_lanes(size_t count, const vu32* sums) {
-  const vu32 even = add_unpacked(sums[0], sums[2 % count]);
-  vu32 totals = add_unpacked(even, count > 1 ? add_unpacked(sums[1], sums[3 % count]) : even);
-  if (LANES > 4) {
-    totals = add_sums(totals, __builtin_shufflevector(totals, totals, EACH_LANE(LANE_ACROSS, 4)));
-  }
-  if (LANES > 8) {
-    totals = add_sums(totals, __builtin_shufflevector(totals, totals, EACH_LANE(LANE_ACROSS, 8)));
-  }
-  return totals;
-}
-
 #define LANE_ROTATED(lane, by) ((lane) / 4 * 4 + ((lane) + (by)) % 4)
 
 TP_INLINE vu32 rotate_fours(vu32 v, size_t by) {
@@ -109,7 +85,7 @@ TP_INLINE void compute_columns(struct shape shape, size_t count, tile_t results,
   FOR_EACH(group, shape.rows / sharing) {
     vu32 four[4];
     FOR_EACH(i, sharing * count) { four[i] = sums[group * sharing + i / count][i % count]; }
-    const vu32 totals = add_lanes(sharing * count, four);
+    const vu32 totals = v_add_lanes(family.sum_type, sharing * count, four);
     FOR_EACH(i, sharing) {
       vu32* result = &results[group * sharing + i][0];
       *result = v_select_bits(is_reached, rotate_fours(totals, i * count), *result);
@@ -135,7 +111,9 @@ TP_INLINE void run_tiles(struct shape shape, struct tp_strip* strip, size_t firs
       compute_columns(shape, 1, results, strip, row, column);
     }
     start_sums(shape, start, strip, place);
-    FOR_EACH(m, shape.rows) { results[m][0] = add_sums(results[m][0], start[m][0]); }
+    FOR_EACH(m, shape.rows) {
+      results[m][0] = v_add_as(family.sum_type, results[m][0], start[m][0]);
+    }
     finish_and_store(shape, results, strip, place);
   }
 }

@@ -11,8 +11,6 @@
 enum {
   // The fewest elements that are worth another thread.
   THREAD_WORK = 16384,
-  // A thread that sleeps between calls takes this many times as long to wake.
-  SLEEP_FACTOR = 16,
 };
 
 // ---- Checks ----
@@ -167,9 +165,8 @@ static enum xnn_status normalize(const struct tp_norm_problem* problem, bool cen
   if (problem->rows == 0) {
     return xnn_status_success;
   }
-  const bool sleeps = (problem->flags & XNN_FLAG_DONT_SPIN_WORKERS) != 0;
   const size_t worthwhile =
-      problem->rows * problem->channels / (sleeps ? THREAD_WORK * SLEEP_FACTOR : THREAD_WORK);
+      tp_worthwhile_threads(problem->rows * problem->channels, THREAD_WORK, problem->flags);
   const size_t threads = worthwhile > 1 ? tp_min(worthwhile, tp_pool_threads(pool)) : 1;
   const struct plan plan = {problem, centers, tp_divide_up(problem->rows, threads),
                             tp_align(problem->channels * sizeof(float), TP_CACHE_LINE)};

@@ -1,5 +1,6 @@
 #include "src/scores/columns.h"
 
+#include "src/rows/i16_limits.h"
 #include "src/rows/quantizer.h"
 #include "src/scores/load.h"
 #include "src/simd/exp.h"
@@ -170,8 +171,21 @@ static void mix_visible(const struct tp_columns* product, const float* values, s
 
 // ---- 16-bit products ----
 
-// Each column's step, within the bounds that to_i16_blocks() keeps, so that no sum can overflow. It
-// is exact in bf16, or NaN if a value is not finite.
+static float unevenness(const struct tp_columns* matrix, size_t stride) {
+  vf32 least = v_splat(FLT_MAX), most = {0};
+  for (size_t column = 0; column < matrix->width; column += LANES) {
+    vf32 size = {0};
+    for (size_t row = 0; row < matrix->rows; row++) {
+      size += v_abs(v_load_f32(matrix->data + row * stride + column));
+    }
+    size = v_select(size <= FLT_MAX, size, v_splat(INFINITY));
+    least = v_min(least, size);
+    most = v_max(most, size);
+  }
+  return v_reduce(V_MAX, most)[0] / v_reduce(V_MIN, least)[0];
+}
+
+// Each column's step: exact in bf16, or NaN if a value is not finite.
 TP_INLINE vf32 block_steps(const float* p, size_t rows, size_t stride) {
   enum { CHAINS = 4 };
   vf32 largest = {0}, squares[CHAINS] = {{0}};
@@ -195,8 +209,9 @@ TP_INLINE vf32 block_steps(const float* p, size_t rows, size_t stride) {
   }
   // Where the squares may have left the range of f32, sqrt(128) * largest bounds the norm.
   const vi32 is_extreme = (largest < 0x1p-40F) | (largest > 0x1p56F);
-  const vf32 by_norm = v_select(is_extreme, largest * (11.32F / 46300), norm * (1.0F / 46300));
-  const vf32 step = v_max(v_splat(0x1p-100F), v_max(by_norm, largest * (1.0F / 32767)));
+  const vf32 by_norm =
+      v_select(is_extreme, largest * (11.32F / TP_I16_MAX_NORM), norm * (1.0F / TP_I16_MAX_NORM));
+  const vf32 step = v_max(v_splat(0x1p-100F), v_max(by_norm, largest * (1.0F / TP_I16_MAX_LEVEL)));
   const vf32 rounded_up = (vf32)(((vu32)step + 0xFFFFU) & 0xFFFF0000U);
   return v_select((norm >= 0.0F) & (largest <= FLT_MAX), rounded_up, v_splat(NAN));
 }
@@ -223,4 +238,4 @@ static void quantize(int16_t* pairs, uint16_t* scales, const struct tp_columns* 
 }
 
 const struct tp_column_loops TP_FOR_ISA(tp_column_loops) = {
-    LANES, rows_to_columns, columns_to_rows, hide, weigh, merge, mix_visible, quantize};
+    LANES, rows_to_columns, columns_to_rows, hide, weigh, merge, mix_visible, unevenness, quantize};

@@ -49,6 +49,10 @@ struct tp_column_loops {
   void (*mix_visible)(const struct tp_columns* product, const float* values, size_t values_stride,
                       const struct tp_columns* weights);
 
+  // The largest sum of a column's magnitudes over the smallest: infinite or NaN if a column is all
+  // zeros or not finite. The rows are `stride` floats apart.
+  float (*unevenness)(const struct tp_columns* matrix, size_t stride);
+
   // Makes weights for the i16 family: packed rows of pairs, and a row of bf16 scales per block.
   void (*quantize)(int16_t* pairs, uint16_t* scales, const struct tp_columns* from);
 };

@@ -2,14 +2,13 @@
 
 #include <float.h>
 
+#include "src/base/for_each.h"
 #include "src/scores/load.h"
 #include "src/simd/exp.h"
 #include "src/simd/transpose.h"
 
 // A tile is up to this many queries by two keys, or by two vectors of a value.
 enum { TILE_ROWS = 4, CHANNEL_STEP = 2 * LANES };
-
-#define FOR_EACH(index, count) TP_UNROLL for (size_t index = 0; index < (count); index++)
 
 // Calls an inline function with its type and 1 to TILE_ROWS rows as constants.
 #define FOR_ROWS(function, type, rows, ...)       \
@@ -40,19 +39,6 @@ TP_INLINE void keep_pace(struct pace pace) {
 
 // ---- Scores ----
 
-// Within each group of four lanes: a0 + a2, b0 + b2, a1 + a3, b1 + b3.
-TP_INLINE vf32 fold(vf32 a, vf32 b) {
-  return __builtin_shufflevector(a, b, EACH_LANE(LANE_UNPACKED, 0)) +
-         __builtin_shufflevector(a, b, EACH_LANE(LANE_UNPACKED, 2));
-}
-
-// The first four lanes get the sums of a, b, c and d.
-TP_INLINE vf32 sum_four(vf32 a, vf32 b, vf32 c, vf32 d) {
-  vf32 v = fold(fold(a, c), fold(b, d));
-  v = LANES > 8 ? v + __builtin_shufflevector(v, v, EACH_LANE(LANE_ACROSS, 8)) : v;
-  return LANES > 4 ? v + __builtin_shufflevector(v, v, EACH_LANE(LANE_ACROSS, 4)) : v;
-}
-
 TP_INLINE void score_tiles(tp_element type, size_t rows, float* scores, size_t scores_stride,
                            const float* queries, size_t queries_stride, struct tp_rows keys,
                            struct pace pace) {
@@ -78,8 +64,9 @@ TP_INLINE void score_tiles(tp_element type, size_t rows, float* scores, size_t s
     }
     FOR_EACH(half, (rows + 1) / 2) {
       const size_t row = 2 * half;
-      const vu32 four =
-          (vu32)sum_four(sums[row][0], sums[row][1], sums[row + 1][0], sums[row + 1][1]);
+      const vu32 square[] = {(vu32)sums[row][0], (vu32)sums[row][1], (vu32)sums[row + 1][0],
+                             (vu32)sums[row + 1][1]};
+      const vu32 four = v_add_lanes(TP_F32, 4, square);
       v_store_bytes(scores + row * scores_stride + key, four, 2 * sizeof(float));
       if (row + 1 < rows) {
         v_store_bytes(scores + (row + 1) * scores_stride + key,

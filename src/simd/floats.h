@@ -8,15 +8,7 @@ TP_INLINE void v_store_f32(float* p, vf32 v) { v_store(p, (vu32)v); }
 
 // `count` elements of a row, from `index` on.
 TP_INLINE vf32 v_load_floats(tp_element type, const char* row, size_t index, size_t count) {
-  const char* p = row + index * tp_type_bytes(type);
-#if SIMD_HAS_F16 && SIMD_LANES == 8
-  // On Zen 3, converting from a register takes time from the multipliers, and converting from
-  // memory does not. gcc loads first unless it is told this plainly.
-  if (type == TP_F16 && __builtin_constant_p(count) && count == LANES) {
-    return _mm256_cvtph_ps(_mm_loadu_si128((const void*)p));
-  }
-#endif
-  return (vf32)v_load_as(type, p, count);
+  return (vf32)v_load_as(type, row + index * tp_type_bytes(type), count);
 }
 
 TP_INLINE void v_store_floats(tp_element type, char* row, size_t index, vf32 v, size_t count) {

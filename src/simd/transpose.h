@@ -1,4 +1,4 @@
-// Transposes a square of LANES x LANES 32-bit elements in registers.
+// Transposes a square of LANES x LANES 32-bit elements in registers, or adds up its rows.
 #pragma once
 
 #include "src/simd/simd.h"
@@ -58,4 +58,31 @@ TP_INLINE void v_transpose(vu32 rows[LANES]) {
                            : __builtin_shufflevector(a, b, EACH_LANE(LANE_KEEP_HIGH, 8 % LANES));
     }
   }
+}
+
+TP_INLINE vu32 v_add_as(tp_element type, vu32 a, vu32 b) {
+  return type == TP_F32 ? (vu32)((vf32)a + (vf32)b) : a + b;
+}
+
+// Within each group of four lanes: a0 + a2, b0 + b2, a1 + a3, b1 + b3.
+TP_INLINE vu32 add_unpacked(tp_element type, vu32 a, vu32 b) {
+  return v_add_as(type, __builtin_shufflevector(a, b, EACH_LANE(LANE_UNPACKED, 0)),
+                  __builtin_shufflevector(a, b, EACH_LANE(LANE_UNPACKED, 2)));
+}
+
+// The totals of up to four vectors of f32 or i32, side by side in every group of four lanes. Each
+// vector is added up in the same order, wherever it stands.
+TP_INLINE vu32 v_add_lanes(tp_element type, size_t count, const vu32* sums) {
+  const vu32 even = add_unpacked(type, sums[0], sums[2 % count]);
+  vu32 totals =
+      add_unpacked(type, even, count > 1 ? add_unpacked(type, sums[1], sums[3 % count]) : even);
+  if (LANES > 4) {
+    totals =
+        v_add_as(type, totals, __builtin_shufflevector(totals, totals, EACH_LANE(LANE_ACROSS, 4)));
+  }
+  if (LANES > 8) {
+    totals =
+        v_add_as(type, totals, __builtin_shufflevector(totals, totals, EACH_LANE(LANE_ACROSS, 8)));
+  }
+  return totals;
 }

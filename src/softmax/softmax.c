@@ -15,8 +15,6 @@ enum {
   // The least work that is worth another thread, if it takes whole rows or part of one row.
   THREAD_WORK = 24576,
   SHARED_ROW_WORK = 49152,
-  // A thread that sleeps between calls takes this many times as long to wake.
-  SLEEP_FACTOR = 16,
 };
 
 #define SECONDS_PER_WORK 8e-11
@@ -41,12 +39,12 @@ TP_INLINE void make_plan(struct plan* plan, const struct tp_softmax_kernels* ker
   plan->threads = plan->tasks = 1;
   plan->shares_rows = false;
   if (threads > 1 && problem->rows != 0) {
-    const size_t wake_factor =
-        (problem->flags & XNN_FLAG_DONT_SPIN_WORKERS) != 0 ? SLEEP_FACTOR : 1;
-    const size_t worthwhile = tp_min(work_of(problem) / THREAD_WORK / wake_factor, problem->rows);
+    const size_t worthwhile =
+        tp_min(tp_worthwhile_threads(work_of(problem), THREAD_WORK, problem->flags), problem->rows);
     const size_t threads_by_rows = tp_max(tp_min(threads, worthwhile), 1);
-    const size_t threads_per_row =
-        tp_min(threads, tp_visible_channels(problem, 0) / SHARED_ROW_WORK / wake_factor);
+    const size_t threads_per_row = tp_min(
+        threads,
+        tp_worthwhile_threads(tp_visible_channels(problem, 0), SHARED_ROW_WORK, problem->flags));
     // A shared row takes up to 3/2 as much work. That wins if whole rows would leave threads idle.
     plan->shares_rows =
         threads_per_row > 1 &&
