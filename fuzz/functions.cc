@@ -81,12 +81,15 @@ void FuzzAnySteps(Input& input) {
   std::vector<Array> memories;
   std::vector<std::shared_ptr<tp_weights>> packed;
   bool affordable = true;
+  size_t k = 0;  // Of the latest TP_PRODUCT.
   while (steps.size() < count) {
-    auto kind = static_cast<tp_step_kind>(input.Below(TP_STORE + 2));
+    auto kind = static_cast<tp_step_kind>(input.Below(TP_MULTIPLY_PRODUCT + 2));
     if (!input.Rarely() && steps.size() == product_at) kind = TP_PRODUCT;
     if (!input.Rarely() && steps.size() == count - 1) kind = TP_STORE;
-    if (kind == TP_PRODUCT) {
-      const size_t k = input.Mutated(input.Rarely() ? 256 * input.Below(3) : input.Size());
+    if (kind == TP_PRODUCT || kind == TP_MULTIPLY_PRODUCT) {
+      if (kind == TP_PRODUCT) {
+        k = input.Mutated(input.Rarely() ? 256 * input.Below(3) : input.Size());
+      }
       const tp_matrix a = input.Matrix(input.Type(factors), m, k);
       const tp_type right = IsInteger(factors) ? input.Type(factors) : Beside(input, factors);
       const tp_matrix b = input.Matrix(right, k, n);
@@ -95,6 +98,11 @@ void FuzzAnySteps(Input& input) {
           tp_delete_weights);
       steps.push_back(packed.back() ? tp_packed_product(a, packed.back().get())
                                     : tp_product(a, b, k));
+      if (kind == TP_MULTIPLY_PRODUCT) {
+        steps.back().kind = kind;
+        steps.back().x = operand();
+        if (!input.Rarely()) steps.back().x.row_stride = 0;
+      }
       affordable = affordable && Affordable({m, n, k});
     } else if (kind == TP_REQUANTIZE) {
       const tp_matrix scale = input.Matrix(input.Type(input.Pick({TP_CONSTANT, TP_F32})), m, n);

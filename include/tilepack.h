@@ -201,6 +201,7 @@ enum tp_step_kind {
   TP_REQUANTIZE,  // Integers: s = round(s * x) exactly, saturating; x is f32, or a constant rounded
                   // to f32.
   TP_STORE,       // x = s, converted to the type of x.
+  TP_MULTIPLY_PRODUCT,  // s *= x + a * y, or x + a * weights, where a is the first product's x.
 };
 
 enum tp_rounding { TP_TIES_TO_EVEN, TP_TIES_AWAY, TP_TIES_UP };
@@ -211,7 +212,7 @@ struct tp_step {
   struct tp_matrix x;
   struct tp_matrix y;
   size_t k;                          // TP_PRODUCT with y; may be 0.
-  const struct tp_weights* weights;  // TP_PRODUCT, in place of y and k.
+  const struct tp_weights* weights;  // Either product, in place of y and k.
 };
 
 // Any step that takes one operand, such as tp_apply(TP_ADD, residual).
@@ -241,6 +242,21 @@ static inline struct tp_step tp_packed_product(struct tp_matrix a,
   return step;
 }
 
+// The second half of a gated layer, act(a * W1) * (a * W2), with the first product's a and k.
+// `bias` is per column or a constant.
+static inline struct tp_step tp_times_product(struct tp_matrix b, struct tp_matrix bias) {
+  struct tp_step step = tp_apply(TP_MULTIPLY_PRODUCT, bias);
+  step.y = b;
+  return step;
+}
+
+static inline struct tp_step tp_times_packed_product(const struct tp_weights* weights,
+                                                     struct tp_matrix bias) {
+  struct tp_step step = tp_apply(TP_MULTIPLY_PRODUCT, bias);
+  step.weights = weights;
+  return step;
+}
+
 static inline struct tp_step tp_add_outer(struct tp_matrix x, struct tp_matrix y) {
   struct tp_step step = tp_apply(TP_ADD_OUTER, x);
   step.y = y;
@@ -257,9 +273,9 @@ static inline struct tp_step tp_store(struct tp_matrix output) {
   return tp_apply(TP_STORE, output);
 }
 
-// Runs the steps, or refuses them before writing anything. It allocates nothing.
-// flags: XNN_FLAG_DONT_SPIN_WORKERS; XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC; TP_FLAG_FAST_F16, which
-// on x86 needs weights packed with it.
+// Runs the steps, or refuses them before writing anything. A repeated call allocates nothing.
+// flags: XNN_FLAG_DONT_SPIN_WORKERS; XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC; TP_FLAG_FAST_F16, for
+// plain f16 weights on Arm. Packed weights follow the flags that they were packed with.
 enum xnn_status tp_gemm(size_t m, size_t n, const struct tp_step* steps, size_t step_count,
                         uint32_t flags, pthreadpool_t threadpool);
 

@@ -93,10 +93,32 @@ TEST(FastF32, GaussianErrorIsSmallOverTheWholeRange) {
     FillScaledGaussian(product.w, of_w, random);
     product.Run();
     EXPECT_EQ(product.took_int16, HasInt16Path() && std::abs(of_w) < 100) << of_w;
-    const double error = product.Measure().rms;
-    EXPECT_LE(error, 1.5e-4) << "x 2^" << of_x << ", w 2^" << of_w;
-    if (of_x == 0 && of_w == 0) std::printf("relative RMS error: %.2e\n", error);
+    EXPECT_LE(product.Measure().rms, 1.5e-4) << "x 2^" << of_x << ", w 2^" << of_w;
   }
+}
+
+TEST(FastF32, GaussianErrorIsFarBelowThatOfBf16) {
+  Random random(5);
+  Product full(TP_F32, Light() ? 1 : 16, 1024), rounded(TP_BF16, full.m, full.k);
+  full.x.FillGaussian(random);
+  full.w.FillGaussian(random);
+  full.Run(0);
+  const double exact = full.Measure().rms;
+  full.Run();
+  const double fast = full.Measure().rms;
+
+  const Array one(TP_BF16, 1);
+  for (size_t i = 0; i < full.x.size(); i++) {
+    one.Set(0, full.x[i]);
+    rounded.x.Set(i, one[0]);
+  }
+  for (size_t i = 0; i < full.w.size(); i++) rounded.w.Set(i, full.w[i]);
+  rounded.Run(0);
+  full.y = rounded.y;
+  const double bf16 = full.Measure().rms;
+  std::printf("relative RMS error: %.1e exact, %.1e fast, %.1e in bf16\n", exact, fast, bf16);
+  EXPECT_LE(exact, 2e-6);
+  EXPECT_LE(10 * fast, bf16);
 }
 
 // The first pattern makes a block's sum as large as it can be, and the second its rounding.

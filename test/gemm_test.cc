@@ -327,7 +327,7 @@ TEST_F(GemmRefusal, MalformedLists) {
   Expect(kInvalid, 1, {product, start, store});
   Expect(kUnsupported, 2, {product, product, product, store});
   ExpectStep(kInvalid, TP_F32, tp_step{});
-  ExpectStep(kInvalid, TP_F32, tp_activation(static_cast<tp_step_kind>(TP_STORE + 1)));
+  ExpectStep(kInvalid, TP_F32, tp_activation(static_cast<tp_step_kind>(TP_MULTIPLY_PRODUCT + 1)));
   ExpectInvalid(tp_gemm(4, 4, nullptr, 2, 0, nullptr), {"NULL"});
 
   std::vector<tp_step> longest(TP_MAX_STEPS, tp_apply(TP_ADD, tp_constant(1)));

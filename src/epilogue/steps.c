@@ -4,8 +4,9 @@
 
 // clang-format off
 const struct tp_step_traits tp_step_traits[] = {
-    ROW(TP_PRODUCT, TP_ALL_SUMS, 0, tp_like_sums, 0)
-    ROW(TP_STORE,   TP_ALL_SUMS, 0, tp_like_sums, 1)
+    ROW(TP_PRODUCT,          TP_ALL_SUMS, 0, tp_like_sums, 0)
+    ROW(TP_MULTIPLY_PRODUCT, TP_ALL_SUMS, 1, tp_like_sums, 1)
+    ROW(TP_STORE,            TP_ALL_SUMS, 0, tp_like_sums, 1)
     TP_ELEMENTWISE_STEPS(ROW)
 };
 // clang-format on

@@ -17,7 +17,7 @@ enum tp_operand_rule {
   tp_f32_scale,  // An f32 matrix, or a finite constant.
 };
 
-// Every step but the product and the store works element by element, and has a row here. Its
+// Every step but the products and the store works element by element, and has a row here. Its
 // arithmetic is in epilogue.f32.c, or in activations.h if it has no operands. `cost` counts passes
 // over a tile that take as long as converting it.
 // clang-format off

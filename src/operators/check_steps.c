@@ -15,6 +15,7 @@ struct list {
   const struct tp_step* steps;
   size_t count;
   enum tp_type sum_type;
+  size_t first_product;
   size_t products;  // Seen so far.
 };
 
@@ -28,8 +29,17 @@ static unsigned operand_types(enum tp_type sum_type) {
                               : TP_TYPE_BIT(TP_F64);
 }
 
-static enum xnn_status check_product(struct list* list, size_t index) {
-  const struct tp_step* step = &list->steps[index];
+static size_t k_of(const struct tp_step* product) {
+  return product->weights != NULL ? product->weights->layout.k : product->k;
+}
+
+struct tp_step tp_factor_product(const struct tp_step* first, const struct tp_step* step) {
+  struct tp_step product = tp_product(first->x, step->y, k_of(first));
+  product.weights = step->weights;
+  return product;
+}
+
+static enum xnn_status check_product(struct list* list, const struct tp_step* step) {
   const struct tp_weights* weights = step->weights;
   if (++list->products > TP_MAX_PRODUCTS) {
     return TP_FAIL(unsupported_parameter, "a list holds at most %d products", TP_MAX_PRODUCTS);
@@ -69,6 +79,24 @@ static enum xnn_status check_operand(const struct list* list, const struct tp_ma
                                   : xnn_status_success;
 }
 
+static enum xnn_status check_factor(struct list* list, size_t index) {
+  const struct tp_step* step = &list->steps[index];
+  if (index < list->first_product) {
+    return TP_FAIL(invalid_parameter, "it must come after the TP_PRODUCT whose input it shares");
+  }
+  const struct tp_step product = tp_factor_product(&list->steps[list->first_product], step);
+  if (k_of(&product) != product.k) {
+    return TP_FAIL(invalid_parameter, "the weights have a k of %zu, but the first product has %zu",
+                   k_of(&product), product.k);
+  }
+  TP_TRY(check_product(list, &product));
+  TP_TRY(check_operand(list, &step->x, "the bias x"));
+  if (step->x.type != TP_CONSTANT && step->x.row_stride != 0) {
+    return TP_FAIL(unsupported_parameter, "the bias x must be per column or a constant");
+  }
+  return xnn_status_success;
+}
+
 static enum xnn_status check_requantize(const struct list* list, const struct tp_step* step) {
   TP_TRY(tp_check_matrix(&step->x, list->m, list->n, TP_TYPE_BIT(TP_F32) | TP_TYPE_BIT(TP_CONSTANT),
                          "x"));
@@ -89,6 +117,22 @@ static bool is_output(const struct list* list, const struct tp_matrix* operand,
          (list->n == 1 || operand->column_stride == output->column_stride);
 }
 
+// The name of the product's operand that shares memory with `written`, or NULL.
+static const char* overlapped_operand(const struct list* list, const struct tp_step* product,
+                                      struct tp_footprint written) {
+  const struct tp_weights* weights = product->weights;
+  if (tp_overlap(written, tp_matrix_footprint(&product->x, list->m, k_of(product)))) {
+    return "x";
+  }
+  if (weights == NULL) {
+    return tp_overlap(written, tp_matrix_footprint(&product->y, product->k, list->n)) ? "y" : NULL;
+  }
+  return weights->is_in_host_memory &&
+                 tp_overlap(written, tp_array_footprint(weights->data, weights->layout.bytes))
+             ? "the weights"
+             : NULL;
+}
+
 // Refuses an output that would overwrite an operand of an earlier step before all of it is read.
 static enum xnn_status check_operands_survive(const struct list* list, size_t store) {
   const size_t m = list->m, n = list->n;
@@ -96,15 +140,16 @@ static enum xnn_status check_operands_survive(const struct list* list, size_t st
   const struct tp_footprint written = tp_matrix_footprint(output, m, n);
   for (size_t index = 0; index < store; index++) {
     const struct tp_step* step = &list->steps[index];
+    const char* name = NULL;
     if (step->kind == TP_PRODUCT) {
-      const size_t k = step->weights != NULL ? step->weights->layout.k : step->k;
-      const bool hits_x = tp_overlap(written, tp_matrix_footprint(&step->x, m, k));
-      if (hits_x ||
-          (step->weights == NULL && tp_overlap(written, tp_matrix_footprint(&step->y, k, n)))) {
-        return TP_FAIL(invalid_parameter, "the output overlaps %s of the product at step %zu",
-                       hits_x ? "x" : "y", index);
-      }
-      continue;
+      name = overlapped_operand(list, step, written);
+    } else if (step->kind == TP_MULTIPLY_PRODUCT) {
+      const struct tp_step product = tp_factor_product(&list->steps[list->first_product], step);
+      name = overlapped_operand(list, &product, written);
+    }
+    if (name != NULL) {
+      return TP_FAIL(invalid_parameter, "the output overlaps %s of the product at step %zu", name,
+                     index);
     }
     for (size_t i = 0; i < tp_step_traits[step->kind].operands; i++) {
       const struct tp_matrix* operand = i == 0 ? &step->x : &step->y;
@@ -156,7 +201,10 @@ static enum xnn_status check_elementwise(const struct list* list, const struct t
 static enum xnn_status check_step(struct list* list, size_t index) {
   const struct tp_step* step = &list->steps[index];
   if (step->kind == TP_PRODUCT) {
-    return check_product(list, index);
+    return check_product(list, step);
+  }
+  if (step->kind == TP_MULTIPLY_PRODUCT) {
+    return check_factor(list, index);
   }
   if (step->kind == TP_STORE) {
     return check_store(list, index);
@@ -186,11 +234,11 @@ enum xnn_status tp_check_steps(size_t m, size_t n, const struct tp_step* steps, 
                    TP_MAX_STEPS);
   }
   TP_TRY(tp_check_pointer(steps, "steps"));
-  struct list list = {m, n, steps, count, TP_NONE, 0};
   size_t first = 0;
   while (first < count && steps[first].kind != TP_PRODUCT) {
     first++;
   }
+  struct list list = {m, n, steps, count, TP_NONE, first, 0};
   if (first == count) {
     return blame(&list, count - 1,
                  TP_FAIL(invalid_parameter, "the list ends without a TP_PRODUCT"));

@@ -21,11 +21,13 @@ static bool has_whole_vectors(const struct tp_job* job, const struct tp_matrix* 
          (job->n & (family->vector_columns - 1U)) == 0;
 }
 
-static void add_product(struct tp_job* job, const struct tp_step* step,
-                        const struct tp_step* before) {
+// Appends the product `step`, and gives it the job's pending steps up to `end`.
+static struct tp_product* add_product(struct tp_job* job, const struct tp_step* step,
+                                      const struct tp_step* end) {
   struct tp_product* product = &job->products[job->product_count++];
   *product = (struct tp_product){
-      .a = step->x, .b = step->y, .before = before, .before_count = (size_t)(step - before)};
+      .a = step->x, .b = step->y, .before = job->after, .before_count = (size_t)(end - job->after)};
+  job->after = end + 1;
   if (step->weights != NULL) {
     tp_describe_weights(product, step->weights);
     (void)tp_locate_weights(product, step->weights);  // Only a cache can fail.
@@ -36,8 +38,12 @@ static void add_product(struct tp_job* job, const struct tp_step* step,
     product->a = tp_row_major(step->x.type, job, 0);
     product->b = tp_row_major(step->y.type, job, 0);
   }
-  const struct tp_matrix* start = &before->x;
-  if (product->before_count == 1 && before->kind == TP_START &&
+  return product;
+}
+
+static void fuse_start(const struct tp_job* job, struct tp_product* product) {
+  const struct tp_matrix* start = &product->before->x;
+  if (product->before_count == 1 && product->before->kind == TP_START &&
       (start->type == TP_CONSTANT || start->row_stride == 0 ||
        has_whole_vectors(job, start, product->layout.family))) {
     product->start = *start;
@@ -91,12 +97,17 @@ static enum xnn_status prepare(struct call* call, size_t m, size_t n, const stru
   job->after = steps;
   for (const struct tp_step* step = steps; step != steps + count; step++) {
     if (step->kind == TP_PRODUCT) {
-      add_product(job, step, job->after);
-      job->after = step + 1;
+      fuse_start(job, add_product(job, step, step));
+    } else if (step->kind == TP_MULTIPLY_PRODUCT) {
+      const struct tp_step product = tp_factor_product(job->after - 1, step);
+      add_product(job, &product, step)->start = step->x;
+      job->is_gated = true;
     }
   }
   job->after_count = (size_t)(steps + count - job->after);
-  fuse_store(job);
+  if (!job->is_gated) {  // The gate comes between the last kernel and the store.
+    fuse_store(job);
+  }
   tp_find_plan(job, tp_job_threads(job, pool), &call->plan);
   return xnn_status_success;
 }

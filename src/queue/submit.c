@@ -35,7 +35,7 @@ static enum xnn_status prepare_gemm(struct tp_task* task) {
     TP_Q_TRY(bind_step(task, i));
   }
   TP_Q_TRY(tp_gemm_check(gemm->m, gemm->n, gemm->steps, gemm->step_count, gemm->flags));
-  // A newer core library may accept a step whose operands this queue does not know to bind.
+  // The core library has steps whose operands the queue does not bind, such as a gated product.
   for (size_t i = 0; i < gemm->step_count; i++) {
     if (tp_q_traits_of(gemm->steps[i].kind).name == NULL) {
       return tp_q_refuse(xnn_status_unsupported_parameter, "step %zu: the queue lacks kind %d", i,
