@@ -95,6 +95,27 @@ TEST(Plan, ExistsForExtremeShapes) {
   }
 }
 
+// Each segment of k leaves its sums in scratch, until all are added up.
+TEST(Plan, ThreadsShareKOnlyIfItsSumsFitInScratch) {
+  EXPECT_EQ(PlanFor(1, 1, size_t{1} << 22, 4).threads, 4U);
+  EXPECT_EQ(PlanFor(1, 1, size_t{1} << 30, 4).threads, 1U);
+}
+
+TEST(Plan, IsKeptForTheSameBatchUntilTheCostsChange) {
+  const Layer layer(FindVariant("f32"), 8, 8);
+  Owned<xnn_operator> op;
+  ASSERT_OK(layer.Create(op.out()));
+  const auto reshape = [&] { return layer.variant->reshape(op.get(), 3, nullptr); };
+  ASSERT_OK(reshape());
+  size_t& block_m = tp_as_product(op.get())->plan.block_m;
+  block_m = 0;  // No planner would choose this.
+  ASSERT_OK(reshape());
+  EXPECT_EQ(block_m, 0U);
+  tp_load_costs();
+  ASSERT_OK(reshape());
+  EXPECT_EQ(block_m, 3U);
+}
+
 // Plans as if this processor had another name, and the caches of a Zen 5.
 class OnCore {
  public:

@@ -1,12 +1,23 @@
 // The built-in weights cache, and a provider written by the caller.
 #include <gtest/gtest.h>
 
+#include <cinttypes>
 #include <cstdint>
 #include <cstring>
+#include <map>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "test/support/checks.h"
 #include "test/support/layer.h"
+#include "test/support/text.h"
+
+extern "C" {
+#include "src/base/hash.h"
+#include "src/operators/product_operator.h"
+#include "src/registry/registry.h"
+}
 
 namespace tilepack_test {
 namespace {
@@ -40,6 +51,7 @@ struct OwnCache {
   Array storage = Array(TP_U8, 0);
   size_t used = 0;
   size_t reservations = 0;
+  uint8_t filler = 0xFF;  // What reserved space holds at first.
   bool finalized = false;
   bool full = false;
   bool deleted = false;
@@ -60,7 +72,7 @@ struct OwnCache {
     OwnCache& cache = Of(context);
     if (cache.full) return nullptr;
     cache.reservations++;
-    const Array grown = Array(TP_U8, (cache.used + size + 63) / 64 * 64).Fill(0xFF);
+    const Array grown = Array(TP_U8, (cache.used + size + 63) / 64 * 64).Fill(cache.filler);
     std::memcpy(grown.data(), cache.storage.data(), cache.used);
     cache.storage = grown;
     return grown.as<char>() + cache.used;
@@ -204,6 +216,132 @@ TEST(WeightsCache, KeepsVariantsOfTheSameBytesApart) {
     ASSERT_OK(uncached.RunOnce(batch));
     EXPECT_TRUE(batch.output.SameBits(cached)) << layer.Describe();
   }
+}
+
+// ---- A provider's entries may come from another machine or release, and must then miss. ----
+
+// Calls `visit` with each instruction set in use in turn, as if TILEPACK_MAX_ISA named it.
+void ForEachInstructionSet(const std::function<void(tp_isa)>& visit) {
+  const tp_isa cap = tp_cpu.max_isa;
+  for (int number = 0; number <= cap; number++) {
+    const auto isa = static_cast<tp_isa>(number);
+    if (tp_built_kernels[isa] != nullptr && tp_cpu.supports[isa]) {
+      tp_cpu.max_isa = isa;
+      tp_select_kernels();
+      visit(isa);
+    }
+  }
+  tp_cpu.max_isa = cap;
+  tp_select_kernels();
+}
+
+// The same on every machine. Float weights take `bits` bits, which decides how they are narrowed.
+Layer FixedLayer(const char* name, size_t n, uint32_t flags = 0, int bits = 8, size_t k = 160) {
+  Layer layer(FindVariant(name), FindVariant(name).ValidK(k), n, flags);
+  Random random(9);
+  if (IsInteger(layer.kernel.type())) {
+    for (size_t i = 0; i < layer.kernel.size(); i++) {
+      layer.kernel.as<uint8_t>()[i] = static_cast<uint8_t>(random.Bits());
+    }
+  } else {
+    layer.kernel.FillIntegers(random, -(1 << bits), 1 << bits);
+  }
+  layer.bias = Array(layer.variant->bias, n).FillIntegers(random, -9, 9);
+  layer.scales.FillIntegers(random, 1, 7);
+  layer.kernel_zero_point = layer.variant->kernel == TP_U8 ? 8 : 0;
+  layer.input_zero_point = layer.variant->family == Family::kStaticInput ? 3 : 0;
+  return layer;
+}
+
+// Between them they reach each format of the fully connected operators, with a ragged last panel.
+std::vector<Layer> FixedLayers() {
+  std::vector<Layer> layers = {FixedLayer("f32", 131, 0, 11), FixedLayer("f32", 131, 0, 20),
+                               FixedLayer("f16", 131, TP_FLAG_FAST_F16), FixedLayer("f32", 1),
+                               FixedLayer("qd8_f32_qc8w", 1)};
+  for (const char* name : {"f32", "f16", "bf16_f32", "f32_qc8w", "f32_qc4w", "qd8_f32_qc8w",
+                           "qd8_f32_qc4w", "qd8_f32_qb4w", "qs8_qc8w", "qu8"}) {
+    layers.push_back(FixedLayer(name, 131));
+  }
+  return layers;
+}
+
+// Creates the layer's operator through `cache`, and returns the family that it would run.
+const tp_family* CreateThrough(OwnCache& cache, Layer layer) {
+  layer.cache = &cache.provider;
+  Owned<xnn_operator> op;
+  EXPECT_TRUE(Succeeded(layer.Create(op.out())));
+  return op.get() != nullptr ? tp_as_product(op.get())->weights.layout.family : nullptr;
+}
+
+// Caches compare whole entries. This k leaves gaps between the arrays of an entry.
+TEST(WeightsCache, PackingWritesEveryByteThatItReserves) {
+  for (const Variant& variant : Variants()) {
+    const Layer layer = FixedLayer(variant.name, 131, TP_FLAG_FAST_F16, 8, 97);
+    OwnCache ones;
+    OwnCache zeros;
+    zeros.filler = 0;
+    CreateThrough(ones, layer);
+    CreateThrough(zeros, layer);
+    EXPECT_TRUE(ones.storage.SameBits(zeros.storage)) << variant.name;
+  }
+}
+
+TEST(WeightsCache, NeverServesWhatAnotherInstructionSetPacked) {
+  for (const Layer& layer : FixedLayers()) {
+    OwnCache own;
+    std::set<const tp_family*> families;
+    ForEachInstructionSet([&](tp_isa isa) {
+      families.insert(CreateThrough(own, layer));
+      EXPECT_EQ(own.reservations, families.size()) << layer.Describe() << ", " << tp_isa_name(isa);
+    });
+  }
+}
+
+// Every architecture has the portable kernels, under the same names. A recorded key holds each to
+// its own, and changes whenever the release or LAYOUT_VERSION does.
+TEST(WeightsCache, KeysBelongToOneArchitectureAndRelease) {
+  constexpr uint64_t kOnX86 = 0xDB85E621FF630D30;
+  constexpr uint64_t kOnArm = 0x4306F503B0CD2917;
+  static_assert(kOnX86 != kOnArm);
+  const std::map<std::string, uint64_t> recorded = {{"x86_64", kOnX86}, {"aarch64", kOnArm}};
+  if (recorded.count(TP_ARCHITECTURE) == 0) GTEST_SKIP() << "no key has been recorded";
+
+  OwnCache own;
+  ForEachInstructionSet([&](tp_isa) { CreateThrough(own, FixedLayer("f32", 131, 0, 20)); });
+  const xnn_weights_cache_look_up_key& portable = own.entries.at(0).key;
+  const uint64_t key = uint64_t{portable.fingerprint_id} << 32 | portable.seed;
+  EXPECT_EQ(key, recorded.at(TP_ARCHITECTURE))
+      << Text("If TP_VERSION or LAYOUT_VERSION has changed, record 0x%016" PRIX64 ".", key);
+}
+
+TEST(WeightsCache, PackedBytesChangeOnlyWithTheLayoutVersion) {
+  const std::map<std::string, uint64_t> recorded = {
+      {"portable", 0x792CA9A39937D446},   {"avx", 0x236390494BFE11DD},
+      {"f16c", 0x4D87D74462371DF9},       {"avx2", 0xD4148FCA26BA4169},
+      {"avxvnni", 0x92AAF5A161C560D6},    {"avx512", 0x406A66926108A53F},
+      {"avx512vnni", 0x0248E67F2CA8C012}, {"avx512bf16", 0xA307EFCA8F146C81},
+      {"neon", 0xD5EF4DF2B27F7B9B},       {"neonfp16arith", 0xC182AF7988D44EB7},
+      {"neondot", 0xA8E2F61D91A77A53},    {"neonfhm", 0x678CCF9CA10CC541},
+      {"neoni8mm", 0x654E0F2715F05E76},
+  };
+  const std::vector<Layer> layers = FixedLayers();
+  ForEachInstructionSet([&](tp_isa isa) {
+    uint64_t hash = 0;
+    for (const Layer& layer : layers) {
+      OwnCache own;
+      const tp_family* family = CreateThrough(own, layer);
+      ASSERT_NE(family, nullptr);
+      // Families that it takes over from a lesser set count for that set.
+      hash = family->isa == isa ? tp_hash(hash, own.storage.data(), own.used) : hash;
+    }
+    if (hash == 0) return;  // Only some processors that have avx512bf16 use its family.
+    const auto row = recorded.find(tp_isa_name(isa));
+    EXPECT_TRUE(row != recorded.end() && row->second == hash) << Text(
+        "If a family packs other bytes than it did, raise LAYOUT_VERSION in packed_weights.c. "
+        "Then, "
+        "or if a family or set is new, record {\"%s\", 0x%016" PRIX64 "}.",
+        tp_isa_name(isa), hash);
+  });
 }
 
 TEST(WeightsCache, RefusesNewWeightsOnceFinalized) {
