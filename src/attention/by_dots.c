@@ -74,25 +74,25 @@ struct bundle {
   float* padded;         // A run of keys or values, if their size does not suit the loops.
 };
 
-static struct bundle carve_bundle(struct tp_carver* carver, const struct plan* plan) {
-  struct bundle bundle = {.readers = tp_carve(carver, plan->bundle_readers, sizeof(struct reader))};
+static struct bundle carve_bundle(uintptr_t* next, const struct plan* plan) {
+  struct bundle bundle = {.readers = tp_carve(next, plan->bundle_readers, sizeof(struct reader))};
   bundle.padded =
-      tp_carve(carver, plan->run_keys * tp_max(plan->key_size, plan->value_size), sizeof(float));
+      tp_carve(next, plan->run_keys * tp_max(plan->key_size, plan->value_size), sizeof(float));
   for (size_t i = 0; i < plan->bundle_readers; i++) {
     struct reader unused;
     struct reader* reader = bundle.readers != NULL ? &bundle.readers[i] : &unused;
-    reader->queries = tp_carve(carver, plan->reader_rows * plan->key_size, sizeof(float));
-    reader->scores = tp_carve(carver, plan->reader_rows * SCORES_STRIDE, sizeof(float));
-    reader->block = tp_carve(carver, plan->reader_rows, plan->mixture_bytes);
-    reader->segment = tp_carve(carver, plan->reader_rows, plan->mixture_bytes);
-    reader->total = tp_carve(carver, plan->reader_rows, plan->mixture_bytes);
+    reader->queries = tp_carve(next, plan->reader_rows * plan->key_size, sizeof(float));
+    reader->scores = tp_carve(next, plan->reader_rows * SCORES_STRIDE, sizeof(float));
+    reader->block = tp_carve(next, plan->reader_rows, plan->mixture_bytes);
+    reader->segment = tp_carve(next, plan->reader_rows, plan->mixture_bytes);
+    reader->total = tp_carve(next, plan->reader_rows, plan->mixture_bytes);
   }
   return bundle;
 }
 
 static struct bundle open_bundle(const struct plan* plan, size_t index, void* scratch) {
   const struct tp_attention_job* job = plan->job;
-  struct bundle bundle = carve_bundle(&(struct tp_carver){scratch, 0}, plan);
+  struct bundle bundle = carve_bundle(&(uintptr_t){(uintptr_t)scratch}, plan);
   bundle.fetched_block = SIZE_MAX;
   bundle.end = bundle.readers + plan->bundle_readers;
   index *= plan->bundle_readers;
@@ -410,11 +410,11 @@ enum xnn_status tp_attend_by_dots(const struct tp_attention_job* job, size_t thr
                   : 1;
   const bool splits = plan.bundle_tasks > 1;
   const size_t tasks = splits ? bundles * plan.bundle_tasks : bundles;
-  struct tp_carver measure = {NULL, 0};
-  carve_bundle(&measure, &plan);
+  uintptr_t task_bytes = 0;
+  carve_bundle(&task_bytes, &plan);
   struct tp_team team;
   TP_TRY(tp_form_team(
-      &team, pool, tp_min(threads, tasks), measure.used,
+      &team, pool, tp_min(threads, tasks), task_bytes,
       splits ? readers * plan.most_segments * plan.reader_rows * plan.mixture_bytes : 0));
   if (splits) {
     plan.segments = team.shared;

@@ -20,8 +20,8 @@ enum {
   // A strip's scores for one block stay in the first-level cache, so wide strips take half a block.
   BLOCK_KEYS = 256,
   WIDE_STRIP = 64,
-  // The queries and outputs of one task, which should stay in the second-level cache.
-  TASK_FLOATS = 1 << 16,
+  // The queries and outputs of one task. More would share the staging better, but leave the cache.
+  TASK_FLOATS = 1 << 17,
   // Causal tasks differ in length, so each thread gets several, but none so small that staging
   // takes much of its time.
   TASKS_PER_THREAD = 4,
@@ -88,11 +88,11 @@ struct block {
 
 // ---- Memory ----
 
-static struct panel carve_panel(struct tp_carver* carver, const struct plan* plan, size_t floats) {
+static struct panel carve_panel(uintptr_t* next, const struct plan* plan, size_t floats) {
   struct panel panel;
-  panel.floats = tp_carve(carver, floats, sizeof(float));
-  panel.pairs = tp_carve(carver, plan->quantizes ? floats : 0, sizeof(int16_t));
-  panel.scales = tp_carve(carver, plan->quantizes ? floats / TP_MAX_LANES : 0, sizeof(uint16_t));
+  panel.floats = tp_carve(next, floats, sizeof(float));
+  panel.pairs = tp_carve(next, plan->quantizes ? floats : 0, sizeof(int16_t));
+  panel.scales = tp_carve(next, plan->quantizes ? floats / TP_MAX_LANES : 0, sizeof(uint16_t));
   return panel;
 }
 
@@ -103,21 +103,21 @@ static struct panel panel_from(const struct plan* plan, struct panel panel, size
                         panel.scales + pairs / TP_MAX_LANES};
 }
 
-static struct workspace carve_workspace(struct tp_carver* carver, const struct plan* plan) {
+static struct workspace carve_workspace(uintptr_t* next, const struct plan* plan) {
   const struct tp_attention_problem* problem = &plan->job->problem;
   const size_t task_rows = plan->task_strips * plan->strip_rows;
   struct workspace work;
-  work.strips = tp_carve(carver, plan->task_strips, sizeof(struct strip));
-  work.queries = carve_panel(carver, plan, plan->key_stride * task_rows);
-  work.outputs = tp_carve(carver, plan->output_rows * task_rows, sizeof(float));
-  work.scores = carve_panel(carver, plan, plan->block_keys * plan->strip_rows);
-  work.product = tp_carve(carver, plan->output_rows * plan->strip_rows, sizeof(float));
-  work.mask = tp_carve(carver, TP_MASK_CHUNK * plan->strip_rows, sizeof(float));
-  work.keys = tp_carve(carver, plan->block_keys * plan->key_stride, sizeof(float));
-  work.values = tp_carve(carver, plan->output_rows * plan->value_stride, sizeof(float));
-  work.quantized_keys = tp_carve(carver, plan->quantizes ? plan->block_keys : 0,
+  work.strips = tp_carve(next, plan->task_strips, sizeof(struct strip));
+  work.queries = carve_panel(next, plan, plan->key_stride * task_rows);
+  work.outputs = tp_carve(next, plan->output_rows * task_rows, sizeof(float));
+  work.scores = carve_panel(next, plan, plan->block_keys * plan->strip_rows);
+  work.product = tp_carve(next, plan->output_rows * plan->strip_rows, sizeof(float));
+  work.mask = tp_carve(next, TP_MASK_CHUNK * plan->strip_rows, sizeof(float));
+  work.keys = tp_carve(next, plan->block_keys * plan->key_stride, sizeof(float));
+  work.values = tp_carve(next, plan->output_rows * plan->value_stride, sizeof(float));
+  work.quantized_keys = tp_carve(next, plan->quantizes ? plan->block_keys : 0,
                                  tp_staged_stride(plan->family, problem->head_size));
-  work.quantized_values = tp_carve(carver, plan->quantizes ? problem->value_size : 0,
+  work.quantized_values = tp_carve(next, plan->quantizes ? problem->value_size : 0,
                                    tp_staged_stride(plan->family, plan->block_keys));
   return work;
 }
@@ -306,7 +306,7 @@ static void close_strip(const struct tp_attention_job* job, const struct strip* 
 static void run_task(const void* context, size_t task, void* scratch) {
   const struct plan* plan = context;
   const struct tp_attention_job* job = plan->job;
-  const struct workspace work = carve_workspace(&(struct tp_carver){scratch, 0}, plan);
+  const struct workspace work = carve_workspace(&(uintptr_t){(uintptr_t)scratch}, plan);
   const struct tp_group group = tp_find_group(job, task / plan->group_tasks);
   // Later rows see more keys, so they go first, and the threads end on short tasks.
   const size_t task_rows = plan->task_strips * plan->strip_rows;
@@ -375,9 +375,9 @@ enum xnn_status tp_attend_by_products(const struct tp_attention_job* job, size_t
   plan.output_rows = tp_align(job->problem.value_size, TP_MAX_LANES);
   divide_rows(&plan, threads);
 
-  struct tp_carver measure = {NULL, 0};
-  carve_workspace(&measure, &plan);
+  uintptr_t task_bytes = 0;
+  carve_workspace(&task_bytes, &plan);
   return tp_run_tasks_in_team(
-      &(struct tp_tasks){run_task, &plan, job->groups * plan.group_tasks, threads, measure.used},
+      &(struct tp_tasks){run_task, &plan, job->groups * plan.group_tasks, threads, task_bytes},
       pool, job->problem.flags);
 }

@@ -86,14 +86,10 @@ struct tp_sight {
 struct tp_sight tp_look_at(const struct tp_attention_job* job, const struct tp_row_batch* batch,
                            struct tp_span block, size_t alignment);
 
-// Hands out a task's scratch in pieces of whole cache lines. With no memory, it only measures.
-struct tp_carver {
-  char* memory;
-  size_t used;
-};
-
-TP_INLINE void* tp_carve(struct tp_carver* carver, size_t count, size_t size) {
-  char* piece = carver->memory != NULL ? carver->memory + carver->used : NULL;
-  carver->used += tp_align(count * size, TP_CACHE_LINE);
+// Hands out a task's scratch in pieces of whole cache lines, from the address `*next` on. Carving
+// from 0 measures how much a task needs.
+TP_INLINE void* tp_carve(uintptr_t* next, size_t count, size_t size) {
+  void* piece = (void*)*next;
+  *next += tp_align(count * size, TP_CACHE_LINE);
   return piece;
 }
