@@ -103,7 +103,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace tilepack_test;
   if (xnn_initialize(nullptr) != xnn_status_success) RequireNo(tp_last_error());
   Input input(data, size);
-  input.Pick({FuzzOperators, FuzzOperators, FuzzAnySteps, FuzzAnySteps, FuzzValidSteps,
-              FuzzSoftmax})(input);
+  input.Pick({FuzzOperators, FuzzOperators, FuzzAnySteps, FuzzAnySteps, FuzzValidSteps, FuzzSoftmax,
+              FuzzAnyAttention, FuzzValidAttention, FuzzNorms})(input);
   return 0;
 }

@@ -68,6 +68,9 @@ void FuzzOperators(Input& input);
 void FuzzAnySteps(Input& input);
 void FuzzValidSteps(Input& input);
 void FuzzSoftmax(Input& input);
+void FuzzAnyAttention(Input& input);
+void FuzzValidAttention(Input& input);
+void FuzzNorms(Input& input);
 
 }  // namespace tilepack_test
 
