@@ -87,7 +87,10 @@ def run(*command: str, text: str = "") -> str:
 
 
 def parse(listing: str) -> Code:
-    return [(int(at, 16), " ".join(line.removeprefix("{vex}").split())) for at, line in INSTRUCTION.findall(listing)]
+    return [
+        (int(at, 16), " ".join(line.removeprefix("{vex}").split()))
+        for at, line in INSTRUCTION.findall(listing)
+    ]
 
 
 def functions_of(path: Path) -> Iterator[tuple[str, Code]]:

@@ -105,10 +105,11 @@ TP_INLINE vu32 start_of(const char* record, size_t half) {
 
 // The parts share out the prefetches, since a burst of those would stall until there is room.
 // Every tile repeats them, which costs many rows 2% and saves a few rows 20%.
-TP_INLINE void prefetch_part(const struct block* block, size_t vector, size_t part) {
+TP_INLINE void prefetch_part(struct block* block, size_t vector, size_t part) {
   const size_t lines = tp_divide_up(bytes_per_vector(), TP_CACHE_LINE);
   const size_t line = part * lines / parts_per_block();
   if ((part + 1) * lines / parts_per_block() != line) {
+    FORGET(block->ahead);  // Or each address is worked out in advance, and takes a register.
     __builtin_prefetch(block->levels[vector] + block->ahead + line * TP_CACHE_LINE);
   }
 }

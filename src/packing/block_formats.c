@@ -7,9 +7,10 @@
 // on. This adds `count` such values to `to`, shifted left by `position`.
 TP_INLINE void add_fields(uint8_t* restrict to, const uint8_t* restrict from, size_t count,
                           size_t run, unsigned bits, unsigned position) {
-  for (size_t first = 0; first < count; first += run * 8 / bits, from += run) {
+  const unsigned fields = 8 / bits;
+  for (size_t first = 0; first < count; first += run * fields, from += run) {
     TP_UNROLL
-    for (unsigned field = 0; field < 8 / bits; field++) {
+    for (unsigned field = 0; field < fields; field++) {
       for (size_t i = 0; i < run; i++) {
         to[first + field * run + i] |=
             (uint8_t)((from[i] >> field * bits & ((1U << bits) - 1)) << position);

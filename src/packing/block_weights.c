@@ -217,6 +217,7 @@ static void clear_vector(const struct tp_layout* layout, const struct tp_panels*
                          size_t column) {
   const struct column vector = column_of(layout, panels, column);
   for (size_t row = 0; row < panels->column_bytes / panels->unit_bytes; row++) {
+    // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): these layouts always have scales.
     memset(vector.data + row * vector.stride, 0, vector.lanes * panels->unit_bytes);
   }
 }

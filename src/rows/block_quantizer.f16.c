@@ -49,12 +49,11 @@ TP_INLINE void store_levels(tp_element type, char* record, vu32* levels) {
       levels[v] = __builtin_shufflevector(levels[v], levels[v], EACH_LANE(LANE_MIDDLE_SWAPPED, 0));
     }
   }
-  if (per_store > BLOCK_VECTORS) {
+  const size_t stores = BLOCK_VECTORS / per_store;
+  if (stores == 0) {  // The block is less than a vector of bytes.
     FOR_EACH(v, BLOCK_VECTORS) { v_store_as(type, record + v * LANES, levels[v], LANES); }
   } else {
-    FOR_EACH(i, BLOCK_VECTORS / per_store) {
-      v_store_packed(type, record + i * SIMD_BYTES, levels + i * per_store);
-    }
+    FOR_EACH(i, stores) { v_store_packed(type, record + i * SIMD_BYTES, levels + i * per_store); }
   }
 }
 
