@@ -58,7 +58,8 @@ TEST(Gated, HasTheBitsOfTwoSeparateProducts) {
   const auto any_kind = [&] { return static_cast<Kind>(random.Size(0, 6)); };
   for (size_t trial = 0; trial < Trials(120); trial++) {
     const bool is_large = trial % 10 == 9;
-    const size_t m = random.Size(1, is_large ? 90 : 12), n = random.Size(1, 200);
+    const size_t m = random.Size(1, is_large ? 90 : 12),
+                 n = random.Size(1, trial % 10 == 4 ? 1200 : 200);
     const size_t k = is_large ? random.Size(2000, 4000) : random.Size(1, 200);
     const Kind first = any_kind(), second = random.OneIn(2) ? first : any_kind();
     const Weights gate(first, k, n, random), up(second, k, n, random);

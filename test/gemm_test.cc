@@ -59,6 +59,17 @@ TEST(Gemm, RandomListsMatchTheReferenceAcrossCacheBlocks) {
   }
 }
 
+// Steps take many strips of these at once.
+TEST(Gemm, RandomListsOfAFewLongRowsMatchTheReference) {
+  Random random(8);
+  for (size_t trial = 0; trial < Trials(100); trial++) {
+    const StepList list(random, kSumTypes[trial % 5], random.Size(1, 4), random.Size(250, 1100),
+                        random.Size(0, 40), random.OneIn(2));
+    ASSERT_EQ(list.Check(false, Pool(trial % 3)), "");
+    ASSERT_EQ(list.Check(true, Pool(trial % 3)), "");
+  }
+}
+
 // Partial sums must not be parked in an output that a later step still has to read.
 TEST(Gemm, ReadsTheOldOutputAfterALongProduct) {
   constexpr size_t kM = 13, kN = 70, kK = 5000;

@@ -3,8 +3,11 @@
 
 #include "src/epilogue/epilogue.h"
 
+enum { TP_MAX_STEP_ROW_BYTES = 2048 };
+
 // The steps are checked, and may end with a store. The tile lies at (row, column) of their
-// operands, and is at most TP_MAX_STRIP_COLUMNS wide. flags: XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC.
+// operands, and its rows take at most TP_MAX_STEP_ROW_BYTES.
+// flags: XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC.
 void tp_apply_steps(const struct tp_tile* tile, const struct tp_step* steps, size_t count,
                     size_t row, size_t column, uint32_t flags);
 

@@ -217,8 +217,8 @@ TP_INLINE struct tp_tile waiting_tile(const struct tp_work* work, size_t column,
   const struct tp_task* task = work->task;
   const struct tp_plan* plan = task->plan;
   const enum tp_type type = task->job->sum_type;
-  const size_t place =
-      plan->keeps_block_sums ? column - task->column : column & (plan->strip_columns - 1);
+  const size_t in_block = column - task->column;
+  const size_t place = plan->keeps_block_sums ? in_block : in_block & (plan->turn_columns - 1);
   return (struct tp_tile){work->sums + place * tp_type_bytes(type), plan->sums_stride, type,
                           task->rows, columns};
 }
@@ -302,7 +302,7 @@ TP_INLINE void tp_run_pass(struct tp_work* works, size_t count, const struct tp_
   for (size_t i = 0; i < count; i++) {
     view_input(&works[i], pass);
   }
-  const size_t turn = count == 1 ? task->end_column - task->column : task->plan->strip_columns;
+  const size_t turn = task->plan->takes_turns ? task->plan->turn_columns : task->plan->block_n;
   for (size_t column = task->column; column < task->end_column; column += turn) {
     for (size_t i = 0; i < count; i++) {
       run_strips(&works[i], pass, column, tp_min(column + turn, task->end_column));

@@ -2,6 +2,7 @@
 
 #include "src/base/overlap.h"
 #include "src/base/scratch.h"
+#include "src/gemm/apply_steps.h"
 #include "src/gemm/costs.h"
 #include "src/gemm/plain_weights.h"
 #include "src/gemm/segments.h"
@@ -102,10 +103,21 @@ static bool has_steps(const struct tp_job* job, const struct tp_product* product
   return product->before_count != 0 || job->after_count != 0;
 }
 
+// A strip of a few rows is too little work for each call of the steps, so their turns are wider.
+static void plan_turns(const struct tp_job* job, struct tp_plan* plan) {
+  enum { FEW_ROWS = 4 };
+  const bool widens = plan->block_m <= FEW_ROWS && has_steps(job, job->products);
+  plan->turn_columns =
+      widens ? TP_MAX_STEP_ROW_BYTES / tp_type_bytes(job->sum_type) : plan->strip_columns;
+  plan->takes_turns = widens || job->is_gated;
+}
+
 // Decides how the kernels meet a product's weights, now that the blocks are known.
-static void plan_strips(const struct tp_job* job, const struct tp_product* product, bool slices,
-                        size_t block_m, struct tp_product_plan* part) {
+static void plan_strips(const struct tp_job* job, size_t index, bool slices, struct tp_plan* plan) {
+  const struct tp_product* product = &job->products[index];
   const struct tp_family* family = product->layout.family;
+  struct tp_product_plan* part = &plan->products[index];
+  const size_t block_m = plan->block_m;
   const size_t weight_bytes =
       job->batch.count * product->layout.k * job->n * tp_type_bits(family->weight_type) / 8;
   part->has_cold_weights = weight_bytes > tp_cpu.l3_bytes / 4;
@@ -120,8 +132,8 @@ static void plan_strips(const struct tp_job* job, const struct tp_product* produ
   const bool reads_start_in_place =
       product->start.type == TP_NONE ||
       (product->start.type == job->sum_type && product->start.column_stride == 1);
-  part->joins_strips = !has_steps(job, product) && reads_start_in_place && part->slice_k == 0 &&
-                       part->strip_columns >= family->panel_columns &&
+  part->joins_strips = (plan->takes_turns || !has_steps(job, product)) && reads_start_in_place &&
+                       part->slice_k == 0 && part->strip_columns >= family->panel_columns &&
                        (!streams || block_m <= tp_main_rows(family, family->panel_columns));
 }
 
@@ -156,7 +168,7 @@ static void lay_out_scratch(const struct tp_job* job, const struct needs* needs,
                             struct tp_plan* plan) {
   const size_t rows = plan->block_m;
   const size_t columns =
-      plan->keeps_block_sums ? plan->block_n : tp_min(plan->block_n, plan->strip_columns);
+      plan->keeps_block_sums ? plan->block_n : tp_min(plan->block_n, plan->turn_columns);
   const size_t row_bytes = tp_align(columns * tp_type_bytes(job->sum_type), TP_CACHE_LINE);
   // An odd number of cache lines spreads long rows over all cache sets.
   plan->sums_stride = plan->keeps_block_sums ? row_bytes | TP_CACHE_LINE
@@ -207,9 +219,10 @@ bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
   plan->k_tasks = choice->shares_k ? count_k_tasks(job, plan) : 1;
   plan->threads = tp_max(tp_min(choice->threads, tp_task_count(job, plan)), 1);
 
+  plan_turns(job, plan);
   struct needs needs = {0};
   for (size_t p = 0; p < job->product_count; p++) {
-    plan_strips(job, &job->products[p], choice->slices, plan->block_m, &plan->products[p]);
+    plan_strips(job, p, choice->slices, plan);
     add_needs(&needs, job, &job->products[p], &plan->products[p]);
   }
   lay_out_scratch(job, &needs, plan);

@@ -54,8 +54,10 @@ struct tp_plan {
   size_t scratch_bytes;  // 0 if tasks need none.
   size_t sums_stride;
   size_t strip_columns;   // The widest of any product.
+  size_t turn_columns;    // Steps apply to at most this many at once. A power of two.
+  bool takes_turns;       // A pass goes turn by turn, and not only strip by strip.
+  bool keeps_block_sums;  // Otherwise the sums of only one turn are kept.
   bool is_direct;         // One task, and nothing between the operands and the kernels.
-  bool keeps_block_sums;  // Otherwise the sums of only that many columns are kept.
 };
 
 static inline size_t tp_task_count(const struct tp_job* job, const struct tp_plan* plan) {

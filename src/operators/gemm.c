@@ -41,12 +41,19 @@ static struct tp_product* add_product(struct tp_job* job, const struct tp_step* 
   return product;
 }
 
+// Kernels start from zero by themselves, which is quicker than reading it.
+static void set_start(struct tp_product* product, const struct tp_matrix* start) {
+  if (start->type != TP_CONSTANT || start->value != 0 || signbit(start->value)) {
+    product->start = *start;
+  }
+}
+
 static void fuse_start(const struct tp_job* job, struct tp_product* product) {
   const struct tp_matrix* start = &product->before->x;
   if (product->before_count == 1 && product->before->kind == TP_START &&
       (start->type == TP_CONSTANT || start->row_stride == 0 ||
        has_whole_vectors(job, start, product->layout.family))) {
-    product->start = *start;
+    set_start(product, start);
     product->before_count = 0;
   }
 }
@@ -100,7 +107,7 @@ static enum xnn_status prepare(struct call* call, size_t m, size_t n, const stru
       fuse_start(job, add_product(job, step, step));
     } else if (step->kind == TP_MULTIPLY_PRODUCT) {
       const struct tp_step product = tp_factor_product(job->after - 1, step);
-      add_product(job, &product, step)->start = step->x;
+      set_start(add_product(job, &product, step), &step->x);
       job->is_gated = true;
     }
   }
