@@ -4,9 +4,9 @@
 #define FAMILY f32_transposing
 #define TILES(X) X(1, V2) X(2, V2) X(3, V2) X(4, V2) X(1, V1) X(2, V1) X(4, V1)
 
+// Four values of k from every fourth column, beginning with column `part`.
 TP_INLINE vu32 load_weights(const char* w, size_t part, const struct tp_weights_view* b) {
-  (void)part, (void)b;
-  return v_load(w);
+  return v_load_fours(w + part * b->values.panel_stride, QUAD_K * b->values.panel_stride);
 }
 
 TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t lane) {

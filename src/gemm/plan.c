@@ -227,8 +227,8 @@ bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
   }
   lay_out_scratch(job, &needs, plan);
   const struct tp_product_plan* first = plan->products;
-  plan->is_direct = tp_task_count(job, plan) == 1 && plan->scratch_bytes == 0 &&
-                    first->joins_strips && !first->stages_input && first->prefetch_step == 0 &&
+  plan->is_direct = tp_task_count(job, plan) == 1 && plan->sums_stride == 0 &&
+                    first->joins_strips && needs.term_bytes == 0 && first->prefetch_step == 0 &&
                     job->products[0].is_packed && job->products[0].start.type == TP_NONE;
   const size_t shared_bytes =
       plan->k_tasks > 1

@@ -57,7 +57,7 @@ struct tp_plan {
   size_t turn_columns;    // Steps apply to at most this many at once. A power of two.
   bool takes_turns;       // A pass goes turn by turn, and not only strip by strip.
   bool keeps_block_sums;  // Otherwise the sums of only one turn are kept.
-  bool is_direct;         // One task, and nothing between the operands and the kernels.
+  bool is_direct;         // One task and one pass, with packed weights and no steps.
 };
 
 static inline size_t tp_task_count(const struct tp_job* job, const struct tp_plan* plan) {

@@ -157,7 +157,7 @@ static void run_task(const void* context, size_t index, void* scratch) {
 
 // The smallest jobs take less time in the kernels than on the way there. This goes straight there.
 static void run_direct(const void* context, size_t index, void* scratch) {
-  (void)index, (void)scratch;
+  (void)index;
   const struct run* run = context;
   const struct tp_job* job = run->job;
   const struct tp_product* product = job->products;
@@ -167,7 +167,13 @@ static void run_direct(const void* context, size_t index, void* scratch) {
   struct tp_strip strip;
   strip.k = layout->k;
   strip.a = (struct tp_input_view){.quantization = product->quantization};
-  tp_view_in_place(&strip.a, &product->a);
+  if (run->plan->products->stages_input) {
+    tp_stage_input(&strip.a, scratch, layout->family, layout->format->stager, &product->a, job->m,
+                   layout->k);
+    strip.k = tp_align(layout->k, layout->family->k_step);
+  } else {
+    tp_view_in_place(&strip.a, &product->a);
+  }
   size_t width = run->plan->strip_columns;
   for (size_t column = 0, span = 0; column < job->n; column += span) {
     width = tp_first_width(layout->family, width, job->n - column);
@@ -231,7 +237,8 @@ enum xnn_status tp_run_job(const struct tp_job* job, const struct tp_plan* plan,
   }
   const struct run run = {job, plan, NULL};
   if (plan->is_direct) {
-    return tp_run_tasks((struct tp_tasks){run_direct, &run, 1, 1, 0}, pool, job->flags);
+    return tp_run_tasks((struct tp_tasks){run_direct, &run, 1, 1, plan->scratch_bytes}, pool,
+                        job->flags);
   }
   return tp_run_tasks((struct tp_tasks){run_task, &run, tp_task_count(job, plan), plan->threads,
                                         plan->scratch_bytes},

@@ -170,6 +170,7 @@ TP_INLINE void finish_and_store(struct shape shape, tile_t sums, const struct tp
   if (can_store(TP_F16) && c->type == TP_F16) {
     store_rows(shape, sums, TP_F16, to, stride, last_lanes);
   } else if (can_store(TP_I8) && (c->type == TP_I8 || c->type == TP_U8)) {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): 8-bit outputs always have a finish.
     store_bytes(shape, sums, c->finish->output_zero_point, c->type, to, stride, last_lanes);
   } else {
     store_rows(shape, sums, TP_I32, to, stride, last_lanes);

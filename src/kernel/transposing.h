@@ -26,7 +26,8 @@ TP_INLINE void multiply_quad(struct shape shape, tile_t sums, const struct colum
   const char* first = at->w[v] + offset;
   FORGET(first);
   vu32 quad[QUAD_K];
-  FOR_EACH(i, QUAD_K) { quad[i] = v_load_fours(first + i * at->stride, QUAD_K * at->stride); }
+  const struct tp_weights_view columns = {.values.panel_stride = at->stride};
+  FOR_EACH(i, QUAD_K) { quad[i] = load_weights(first, i, &columns); }
   v_transpose_fours(quad);
   FOR_EACH(i, QUAD_K) {
     if (i >= skipped) {

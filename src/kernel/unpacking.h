@@ -46,6 +46,7 @@ TP_INLINE void run_slices(struct shape shape, struct tp_strip* rest, size_t rows
     run_tiles(shape, &slice, 0, rows);
     rest->prefetch = slice.prefetch;
   } while (rest->k != 0);
+  rest->start.data = NULL;  // The sums end with this call.
 }
 
 TP_INLINE void run_tiles_unpacking(struct shape shape, struct tp_strip* strip, size_t first,

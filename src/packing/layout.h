@@ -37,7 +37,7 @@ static inline const void* tp_array_at(const char* group, size_t offset) {
   return offset != 0 ? group + offset : NULL;
 }
 
-static inline struct tp_packed tp_open_packed(const struct tp_layout* layout, const char* group) {
+TP_INLINE struct tp_packed tp_open_packed(const struct tp_layout* layout, const char* group) {
   struct tp_packed packed;
   packed.block_scales = packed.weights =
       tp_weight_panels(layout->family, (char*)group, layout->k, layout->n);
