@@ -77,6 +77,6 @@ struct tp_kernel_set tp_best_kernels(enum tp_isa max_isa) {
 void tp_select_kernels(void) {
   tp_consistent_kernels = tp_kernels = tp_best_kernels(tp_cpu.max_isa);
 #ifdef __x86_64__
-  tp_consistent_kernels = tp_best_kernels(tp_min(tp_cpu.max_isa, tp_isa_avx2));
+  tp_consistent_kernels = tp_best_kernels((enum tp_isa)tp_min(tp_cpu.max_isa, tp_isa_avx2));
 #endif
 }
