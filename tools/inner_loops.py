@@ -122,7 +122,7 @@ def spills_in(code: Code, stores: bool) -> list[str]:
     stack = r"\[(?:sp|x29)\b|\(%r[sb]p" if has_frame else r"\[sp\b|\(%rsp"
     lines = [line for body in innermost_loops(code) if multiplies_in(body) for line in body]
     # A tile's loop has nothing to store, through any pointer. Those of softmax and of quantized
-    # blocks store their results, and may read constants from memory, which may as well be the stack.
+    # blocks store their results, and read some constants from memory, which may be the stack.
     verdict = all if stores else any
     return [
         line

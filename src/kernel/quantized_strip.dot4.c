@@ -1,10 +1,10 @@
 #include "src/kernel/quantized_strip.h"
 
+#include "src/base/for_each.h"
+
 // How far ahead of their use the scales are fetched, in bytes. They are a stream of their own, too
 // slow for the processor's prefetcher to follow.
 enum { SCALES_DISTANCE = 1024 };
-
-#define FOR_VECTORS(v, vectors) TP_UNROLL for (size_t v = 0; v < (vectors); v++)
 
 // ---- Scales ----
 
@@ -38,7 +38,7 @@ TP_INLINE void decode_plain_scales(tp_element type, bool has_minimums, size_t ve
   const size_t stride = (tp_type_bytes(type) + (has_minimums ? sizeof(uint16_t) : 0)) * LANES;
   const size_t blocks = chunk->blocks, block_size = at->b->block_size;
   for (size_t block = 0; block < blocks; block++) {
-    FOR_VECTORS(v, vectors) {
+    FOR_EACH(v, vectors) {
       chunk->scales[block][v] = load_field(type, at->record + v * stride, 0);
       if (has_minimums) {
         chunk->minimums[block][v] = load_field(TP_F16, at->record + v * stride, sizeof(uint16_t));
@@ -109,7 +109,7 @@ TP_INLINE void start_totals(size_t vectors, struct tp_chunk* chunk,
   const char* from = start->data != NULL ? start->data + row * stride + column * sizeof(float)
                                          : (const char*)zeros;
   for (size_t m = 0; m < rows; m++, from += stride) {
-    FOR_VECTORS(v, vectors) { chunk->totals[m][v] = (vf32)v_load(from + v * SIMD_BYTES); }
+    FOR_EACH(v, vectors) { chunk->totals[m][v] = (vf32)v_load(from + v * SIMD_BYTES); }
   }
 }
 
@@ -120,7 +120,7 @@ TP_INLINE void store_totals_as(tp_element type, size_t vectors, const struct tp_
   const vf32 min = v_splat(clamps ? c->finish->min : 0), max = v_splat(clamps ? c->finish->max : 0);
   char* to = c->data + row * stride + column * tp_type_bytes(type);
   for (size_t m = 0; m < rows; m++, to += stride) {
-    FOR_VECTORS(v, vectors) {
+    FOR_EACH(v, vectors) {
       const vf32 total = clamps ? v_clamp(chunk->totals[m][v], min, max) : chunk->totals[m][v];
       char* place = to + v * LANES * tp_type_bytes(type);
       if ((v + 1) * LANES <= columns) {

@@ -5,12 +5,12 @@
 // sums.
 #include "src/rows/block_quantizer.h"
 
+#include "src/base/for_each.h"
 #include "src/simd/integer.h"
 #include "src/simd/transpose.h"
 
 enum { BLOCK_VECTORS = TP_BLOCK_K / LANES, GROUP_K = LANES * TP_BLOCK_K };
 
-#define FOR_EACH(index, count) TP_UNROLL for (size_t index = 0; index < (count); index++)
 #define LANE_MIDDLE_SWAPPED(lane, x) \
   ((lane) % 4 == 1 ? (lane) + 1 : (lane) % 4 == 2 ? (lane) - 1 : (lane))
 

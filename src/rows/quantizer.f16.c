@@ -1,5 +1,6 @@
 #include "src/rows/quantizer.h"
 
+#include "src/rows/i16_limits.h"
 #include "src/simd/integer.h"
 
 TP_INLINE vf32 load(tp_element type, const char* row, size_t index, size_t count) {
@@ -103,10 +104,8 @@ static void to_qd8(void* to, size_t to_stride, tp_element to_type, const struct 
                  params);
 }
 
-// The least step that brings a block's 2-norm to 46300 and its largest value to 32767, or NaN if a
-// value is not finite. Rounding adds under 6 to the norm, and 46306^2 < 2^31, so by Cauchy-Schwarz
-// the dot product of two such blocks cannot overflow. The step is 0 if the squares left the range
-// of f32, or if there are only zeros.
+// The least step that keeps a block within i16_limits.h, or NaN if a value is not finite. The step
+// is 0 if the squares left the range of f32, or if there are only zeros.
 TP_INLINE float measure_block(tp_element type, const char* block, size_t count) {
   vf32 sizes = {0}, squares = {0};
   for (size_t i = 0; i < count; i += LANES) {
@@ -122,7 +121,7 @@ TP_INLINE float measure_block(tp_element type, const char* block, size_t count) 
   if (largest < 0x1p-40F || largest > 0x1p56F) {
     return 0;
   }
-  const float by_norm = norm * (1.0F / 46300), by_largest = largest * (1.0F / 32767);
+  const float by_norm = norm * (1 / TP_I16_MAX_NORM), by_largest = largest * (1 / TP_I16_MAX_LEVEL);
   return tp_round_up_to_bf16(by_norm > by_largest ? by_norm : by_largest);
 }
 
