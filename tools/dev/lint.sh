@@ -29,10 +29,10 @@ compile_docs() {
 check_layers() {
   local folder allowed="" status=0
   # shellcheck disable=SC2016
-  for folder in $(sed -n 's/^| `\([a-z]*\)\/` |.*/\1/p' docs/architecture.md); do
+  while read -r folder; do
     allowed+="${allowed:+|}$folder"
     ! grep -rnP "#include \"src/(?!($allowed)/)" "src/$folder" || status=1
-  done
+  done < <(sed -n 's/^| `\([a-z]*\)\/` |.*/\1/p' docs/architecture.md)
   return "$status"
 }
 
