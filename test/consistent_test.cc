@@ -218,6 +218,7 @@ TEST_F(Consistent, Softmax) {
 
 // These need no flag.
 TEST_F(Consistent, QuantizedWeights) {
+  if (SmallestF16() != 0x1p-24) GTEST_SKIP() << "this emulator flushes the subnormal scales";
   constexpr size_t kM = 7, kN = 70, kK = 256;
   Random random(3);
   Hash hash;
@@ -266,6 +267,7 @@ TEST_F(Consistent, Convert) {
 }
 
 TEST_F(Consistent, Attention) {
+  if (SmallestF16() != 0x1p-24) GTEST_SKIP() << "this emulator flushes the subnormal keys";
   Random random(6);
   Hash hash;
   for (const size_t queries : {1, 21}) {

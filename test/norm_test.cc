@@ -101,7 +101,9 @@ void CheckAnyProblem(Random& random) {
       const double factor = has_weight ? weight[c] : 1;
       const double expected = normal[c] * factor + (has_bias ? bias[c] : 0);
       const double error = 1e-6 * std::max(1.0, std::abs(normal[c])) * std::abs(factor);
-      ASSERT_NEAR(output[i], expected, error + Ulp(output.type(), expected)) << row << ", " << c;
+      if (output[i] != 0 || !EmulatorFlushes(output.type(), expected)) {
+        ASSERT_NEAR(output[i], expected, error + Ulp(output.type(), expected)) << row << ", " << c;
+      }
       ASSERT_TRUE(!keeps_sum || sum[i] == x[i]) << row << ", " << c;
     }
   }

@@ -14,11 +14,6 @@
 
 namespace tilepack_test {
 
-// Whether `value` is lost to the fault of qemu that SmallestF16() describes. Never on a processor.
-inline bool EmulatorFlushes(tp_type type, double value) {
-  return type == TP_F16 && SmallestF16() == 0x1p-14 && std::abs(value) < 0x1p-14;
-}
-
 // The XNNPACK calls, by type.
 struct SoftmaxCalls {
   tp_type type;

@@ -76,6 +76,10 @@ double SmallestF16() {
   return smallest;
 }
 
+bool EmulatorFlushes(tp_type type, double value) {
+  return type == TP_F16 && SmallestF16() == 0x1p-14 && std::abs(value) < 0x1p-14;
+}
+
 bool F16TiesRoundToEven() {
   static const bool to_even = ConvertAsKernelsDo(2049) == ConvertAsKernelsDo(2048);
   return to_even;

@@ -27,6 +27,9 @@ double Ulp(tp_type type, double value);
 // library's floating-point mode, so there this is 2^-14 and Store flushes them too.
 double SmallestF16();
 
+// Whether `value` is lost to that fault. Never on a processor.
+bool EmulatorFlushes(tp_type type, double value);
+
 // True, except under Bochs 2.7, whose conversions to f16 wrongly round ties away from zero.
 bool F16TiesRoundToEven();
 
