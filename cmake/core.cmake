@@ -57,6 +57,11 @@ foreach(row IN LISTS rows)
   tilepack_add_objects(tilepack_${isa} ${isa_sources})
   target_compile_options(tilepack_${isa} PRIVATE ${flags})
   target_compile_definitions(tilepack_${isa} PRIVATE TP_ISA=${isa} ${groups})
+  if(TILEPACK_SANITIZE MATCHES undefined)
+    # In unrolled loops these checks make compiling several times slower. ASan still sees each access.
+    target_compile_options(tilepack_${isa} PRIVATE
+      -fno-sanitize=pointer-overflow,alignment,null,object-size)
+  endif()
   list(APPEND tilepack_built_sets ${isa})
 endforeach()
 

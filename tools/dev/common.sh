@@ -96,6 +96,17 @@ need_bochs_guest() (
   mv linux.part linux
 )
 
+# The instruction sets that this processor can run, as a CMake list. Empty stands for all.
+runnable_sets() {
+  [[ $architecture == x86_64 ]] || return 0
+  local pair
+  printf portable
+  for pair in avx:avx f16c:f16c avx2:avx2 avxvnni:avx_vnni avx512:avx512bw avx512vnni:avx512_vnni \
+    avx512bf16:avx512_bf16; do
+    if grep -qw "${pair#*:}" /proc/cpuinfo; then printf ';%s' "${pair%:*}"; fi
+  done
+}
+
 # configure VARIANT: prepares build/VARIANT.
 configure() {
   local folder=build/$1
@@ -103,6 +114,7 @@ configure() {
     -DCMAKE_{C,CXX}_COMPILER_LAUNCHER=ccache)
   local tests=-DTILEPACK_BUILD_TESTS=ON benchmarks=-DTILEPACK_BUILD_BENCHMARKS=ON
   local clang=(-DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19)
+  local sanitized=("-DTILEPACK_SANITIZE=address,undefined" "-DTILEPACK_INSTRUCTION_SETS=$(runnable_sets)")
   local library_only=(-DTILEPACK_BUILD_TESTS=OFF -DTILEPACK_BUILD_EXAMPLES=OFF)
   local cross=(--toolchain cmake/aarch64.cmake -DCMAKE_FIND_ROOT_PATH="$root/build/sysroot")
   local x86_cpus="Nehalem;SandyBridge;Haswell" arm_cpus="cortex-a53;cortex-a76;max"
@@ -127,9 +139,13 @@ configure() {
       ;;
     asan)
       need "${clang_packages[@]}"
-      options+=("$tests" "${clang[@]}" "-DTILEPACK_SANITIZE=address,undefined")
+      options+=("$tests" "${clang[@]}" "${sanitized[@]}")
       ;;
     fuzz)
+      need "${clang_packages[@]}"
+      options+=("$tests" "$benchmarks" "${clang[@]}" "${sanitized[@]}" -DTILEPACK_BUILD_FUZZERS=ON)
+      ;;
+    lint) # Never built. It has a compile command for every source and instruction set.
       need "${clang_packages[@]}"
       options+=("$tests" "$benchmarks" "${clang[@]}" "-DTILEPACK_SANITIZE=address,undefined"
         -DTILEPACK_BUILD_FUZZERS=ON)

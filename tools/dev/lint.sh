@@ -37,12 +37,12 @@ check_layers() {
 }
 
 lint() {
-  local files=("$@") failed=0 databases=(build/fuzz) python=build/python-lint/bin
+  local files=("$@") failed=0 databases=(build/lint) python=build/python-lint/bin
   (($#)) || mapfile -t files < <(git ls-files --cached --others --exclude-standard | sort -u |
     grep -vxFf <(git ls-files --deleted))
   need clang-format-19 clang-tidy-19 shellcheck
   need_python lint tools/dev/requirements.txt
-  configure fuzz
+  configure lint
   if [[ $architecture != aarch64 ]]; then
     configure arm-clang
     databases+=(build/arm-clang)
