@@ -2,7 +2,13 @@
 #include "src/kernel/transposing.h"
 
 #define FAMILY f32_transposing
+
+// Without FMA each product takes a register, and wide tiles of more rows would spill.
+#if SIMD_HAS_FMA
 #define TILES(X) X(1, V2) X(2, V2) X(3, V2) X(4, V2) X(1, V1) X(2, V1) X(4, V1)
+#else
+#define TILES(X) X(1, V2) X(2, V2) X(1, V1) X(2, V1) X(4, V1)
+#endif
 
 // Four values of k from every fourth column, beginning with column `part`.
 TP_INLINE vu32 load_weights(const char* w, size_t part, const struct tp_weights_view* b) {

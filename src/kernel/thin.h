@@ -30,17 +30,22 @@ TP_INLINE vu32 load_some_weights(const char* w, size_t bytes, const struct tp_we
   return load_weights((const char*)&padded, 0, b);
 }
 
+// What stays the same along k. It is read once, since compilers would test it in the loop.
+struct operands {
+  const char* rows[MAX_ROWS];
+  uint32_t flip;  // Flipping the top bit of int8 adds 128.
+  size_t column_stride;
+};
+
 // Multiplies `bytes` of each row, at most a vector, by one packed row. Here the shape's vectors
 // are columns.
-TP_INLINE void multiply_vector(struct shape shape, tile_t sums, const char* const* rows,
+TP_INLINE void multiply_vector(struct shape shape, tile_t sums, const struct operands* at,
                                size_t offset, size_t bytes, const char* w,
                                const struct tp_strip* strip) {
-  // Flipping the top bit of int8 adds 128.
-  const uint32_t flip = tp_can_offset_input(&family) && strip->a.lacks_offset ? 0x80808080U : 0;
   vu32 input[MAX_ROWS];
-  FOR_EACH(m, shape.rows) { input[m] = v_load_bytes(rows[m] + offset, bytes) ^ flip; }
+  FOR_EACH(m, shape.rows) { input[m] = v_load_bytes(at->rows[m] + offset, bytes) ^ at->flip; }
   FOR_EACH(column, shape.vectors) {
-    const char* unit = w + column * column_stride(strip);
+    const char* unit = w + column * at->column_stride;
     // Plain weights have no padding to read.
     vu32 weights = bytes == SIMD_BYTES ? load_weights(unit, 0, &strip->b)
                                        : load_some_weights(unit, bytes, &strip->b);
@@ -51,18 +56,20 @@ TP_INLINE void multiply_vector(struct shape shape, tile_t sums, const char* cons
 
 TP_INLINE void multiply(struct shape shape, tile_t sums, const struct tp_strip* strip, size_t row,
                         size_t column) {
-  const char* rows[MAX_ROWS];
-  FOR_EACH(m, shape.rows) { rows[m] = strip->a.data + (row + m) * strip->a.stride; }
+  struct operands at;
+  at.flip = tp_can_offset_input(&family) && strip->a.lacks_offset ? 0x80808080U : 0;
+  at.column_stride = column_stride(strip);
+  FOR_EACH(m, shape.rows) { at.rows[m] = strip->a.data + (row + m) * strip->a.stride; }
   FOR_TILE(m, v, shape) { sums[m][v] = (vu32){0}; }
   const size_t bytes = strip->k * tp_type_bytes(family.input_type);
   const size_t whole = tp_round_down(bytes, SIMD_BYTES), w_stride = strip->b.values.stride;
-  const char* w = strip->b.values.data + column * column_stride(strip);
+  const char* w = strip->b.values.data + column * at.column_stride;
   TP_NO_UNROLL
   for (size_t offset = 0; offset != whole; offset += SIMD_BYTES, w += w_stride) {
-    multiply_vector(shape, sums, rows, offset, SIMD_BYTES, w, strip);
+    multiply_vector(shape, sums, &at, offset, SIMD_BYTES, w, strip);
   }
   if (whole != bytes) {
-    multiply_vector(shape, sums, rows, whole, bytes - whole, w, strip);
+    multiply_vector(shape, sums, &at, whole, bytes - whole, w, strip);
   }
 }
 
