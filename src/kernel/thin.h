@@ -49,7 +49,6 @@ TP_INLINE void multiply_vector(struct shape shape, tile_t sums, const struct ope
     // Plain weights have no padding to read.
     vu32 weights = bytes == SIMD_BYTES ? load_weights(unit, 0, &strip->b)
                                        : load_some_weights(unit, bytes, &strip->b);
-    KEEP_IN_ORDER(weights);
     FOR_EACH(m, shape.rows) { accumulate(&sums[m][column], weights, input[m]); }
   }
 }
