@@ -219,7 +219,7 @@ TEST_F(Consistent, Softmax) {
 // These need no flag.
 TEST_F(Consistent, QuantizedWeights) {
   if (SmallestF16() != 0x1p-24) GTEST_SKIP() << "this emulator flushes the subnormal scales";
-  constexpr size_t kM = 7, kN = 70, kK = 256;
+  constexpr size_t kM = 7, kN = 70, kK = 512;
   Random random(3);
   Hash hash;
   const Array x(TP_F32, kM * kK);
@@ -236,7 +236,7 @@ TEST_F(Consistent, QuantizedWeights) {
     ASSERT_OK(tp_gemm(kM, kN, steps, 2, 0, nullptr));
     hash.Add(y);
   }
-  EXPECT_EQ(hash.value(), 0xFED9138B99B08B37U);
+  EXPECT_EQ(hash.value(), 0x70FBD554CA9DEE5CU);
 }
 
 TEST_F(Consistent, Convert) {

@@ -428,9 +428,9 @@ TEST(QuantizedProduct, RoundsInputToTheNearestStepOfItsBlock) {
   constexpr size_t kK = 77;
   Random random(5);
   const Array identity(TP_F32, kK * kK);
-  for (size_t i = 0; i < kK; i++) identity.Set(i * kK + i, 127);
+  for (size_t i = 0; i < kK; i++) identity.Set(i * kK + i, 7);
   Owned<tp_weights> weights;
-  QuantizeAndPack(TP_QC8W, identity, kK, weights);
+  QuantizeAndPack(TP_QC4W, identity, kK, weights);
   for (const double size : {1e-30, 1.0, 1e36}) {
     const Array x = Array(TP_F32, kK).FillUniform(random, -size, size);
     const Array y = Product(x, weights, kK);
@@ -440,12 +440,32 @@ TEST(QuantizedProduct, RoundsInputToTheNearestStepOfItsBlock) {
         largest = std::fabs(x[p]) > std::fabs(largest) ? x[p] : largest;
       }
       const double step = largest / -128;
-      EXPECT_NEAR(y[i] / 127 / step, std::min(x[i] / step, 127.0), 0.5001) << i << " of " << size;
+      EXPECT_NEAR(y[i] / 7 / step, std::min(x[i] / step, 127.0), 0.5001) << i << " of " << size;
     }
   }
 }
 
-// The 31 values beside it are lost, which on average leaves an error of the root of 31 / 1023.
+// Each row has its outliers in other places, one for each 256 values.
+TEST(QuantizedProduct, EightBitWeightsKeepOutliersAndTheirNeighbours) {
+  constexpr size_t kK = 300;
+  const size_t m = Light() ? 9 : 256;
+  Random random(7);
+  const Array identity(TP_F32, kK * kK);
+  for (size_t i = 0; i < kK; i++) identity.Set(i * kK + i, i % 3 == 0 ? 127 : -127);
+  Owned<tp_weights> weights;
+  QuantizeAndPack(TP_QC8W, identity, kK, weights);
+  const Array x = Array(TP_F32, m * kK).FillUniform(random, -1, 1);
+  for (size_t row = 0; row < m; row++) {
+    x.Set(row * kK + row * 29 % 256, 5000.3);
+    x.Set(row * kK + 256 + row % 44, -700.7);
+  }
+  const Array y = Product(x, weights, kK, m);
+  for (size_t i = 0; i < m * kK; i++) {
+    ASSERT_NEAR(y[i] / identity[i % kK * (kK + 1)], x[i], 1.0 / 128) << i;
+  }
+}
+
+// With 4 bits the 31 values beside it are lost, which leaves an error of the root of 31 / 1023.
 TEST(QuantizedProduct, AnOutlierCostsOnlyItsOwnBlock) {
   constexpr size_t kM = 16, kK = 1024, kN = 32, kOutlier = 700;
   Random random(6);
@@ -462,7 +482,8 @@ TEST(QuantizedProduct, AnOutlierCostsOnlyItsOwnBlock) {
       exact.as<double>()[i / kK] +=
           x.as<float>()[i / kK / kN * kK + i % kK] * read.as<float>()[i % (kN * kK)];
     }
-    EXPECT_LT(RelativeRmsError(Product(x, weights, kN, kM), exact), 0.2) << format;
+    const double error = RelativeRmsError(Product(x, weights, kN, kM), exact);
+    EXPECT_LT(error, format == TP_QC8W ? 0.005 : 0.2) << format;
   }
 }
 

@@ -27,7 +27,7 @@ struct k_cuts {
 };
 
 static struct k_cuts cuts_of(const struct tp_layout* layout) {
-  const size_t granule = layout->block_size != 0 ? layout->block_size : 16;
+  const size_t granule = tp_k_granule(layout);
   return (struct k_cuts){tp_segment_k(layout), layout->family->has_lanes_along_k ? 0 : granule};
 }
 
@@ -85,8 +85,7 @@ static void plan_fetching(const struct tp_product* product, bool slices, size_t 
     return;
   }
   part->prefetch_step = tp_divide_up(family->loop_k * bytes_per_k, tiles);
-  const size_t slice_k = tp_round_down(SLICE_BYTES / tp_max(bytes_per_k, 1),
-                                       layout->block_size != 0 ? layout->block_size : 16);
+  const size_t slice_k = tp_round_down(SLICE_BYTES / tp_max(bytes_per_k, 1), tp_k_granule(layout));
   if (slices && tiles > 1 && slice_k != 0 && slice_k < part->block_k) {
     part->slice_k = slice_k;
     part->prefetch_distance = slice_k * bytes_per_k;

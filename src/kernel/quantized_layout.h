@@ -78,6 +78,16 @@ TP_INLINE size_t tp_scale_record_bytes(const struct tp_family* family, tp_elemen
 //   scale    f32, or NaN if the block is not finite
 //   starts   for each scale_k values, unless the centre is 0: what the integer sums start from
 //   sums     for each scale_k values, in families with minimums: the f32 sum of the values
+//   outlier  in families with outliers, and only in a superblock's first record: see below
+
+// With 8-bit weights most of the error would come from the few huge channels that real models have.
+// So the largest value of each superblock of input is set aside, and multiplied as an f32. Its
+// lowest bits say where it was, and what they cut off stays in its block.
+TP_INLINE bool tp_has_outliers(const struct tp_family* family) {
+  return family->scaling == tp_quantized_blocks && family->weight_type == TP_I8;
+}
+
+enum { TP_OUTLIER_PLACE = TP_SUPERBLOCK_K - 1 };  // A mask.
 
 // Kernels multiply by the weights' levels as they are stored, and the sums start from what takes
 // this much off each of them. Sums of 16 bits have no room for 5-bit levels that are not centred.
@@ -91,6 +101,7 @@ struct tp_input_record {
   size_t scale;  // Byte offsets.
   size_t starts;
   size_t sums;
+  size_t outlier;
   size_t bytes;
 };
 
@@ -100,6 +111,7 @@ TP_INLINE struct tp_input_record tp_input_record_of(const struct tp_family* fami
   record.scale = TP_BLOCK_K * tp_type_bytes(family->input_type);
   record.starts = record.scale + sizeof(float);
   record.sums = record.starts + (tp_centre_of(family) != 0 ? term_bytes : 0);
-  record.bytes = record.sums + (family->levels.has_minimums ? term_bytes : 0);
+  record.outlier = record.sums + (family->levels.has_minimums ? term_bytes : 0);
+  record.bytes = record.outlier + (tp_has_outliers(family) ? sizeof(float) : 0);
   return record;
 }

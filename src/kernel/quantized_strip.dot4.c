@@ -1,6 +1,7 @@
 #include "src/kernel/quantized_strip.h"
 
 #include "src/base/for_each.h"
+#include "src/simd/levels.h"
 
 // How far ahead of their use the scales are fetched, in bytes. They are a stream of their own, too
 // slow for the processor's prefetcher to follow.
@@ -113,6 +114,25 @@ TP_INLINE void start_totals(size_t vectors, struct tp_chunk* chunk,
   }
 }
 
+// Adds each row's outlier, times the weights that it meets.
+TP_INLINE void add_outliers(size_t vectors, const struct tp_family* family,
+                            struct tp_chunk* chunk) {
+  const struct tp_input_record record = tp_input_record_of(family);
+  const size_t rows = chunk->rows, stride = chunk->levels_stride;
+  const char *outlier = chunk->input + record.outlier, *levels = chunk->levels;
+  for (size_t m = 0; m < rows; m++, outlier += record.bytes) {
+    const vu32 bits = v_load_splat(outlier);
+    const vf32 value = (vf32)(bits & ~(uint32_t)TP_OUTLIER_PLACE);
+    const size_t place = (uint8_t)*outlier;
+    FOR_EACH(v, vectors) {
+      const vu32 quad = v_load(levels + v * stride + place / 4 * SIMD_BYTES);
+      const vi32 level = (vi32)(quad >> place % 4 * 8 & 255) ^ (128 - BYTE_LEVEL_ZERO);
+      const vf32 weight = v_to_float(level - 128) * chunk->scales[place / TP_BLOCK_K][v];
+      chunk->totals[m][v] = v_fma(weight, value, chunk->totals[m][v]);
+    }
+  }
+}
+
 TP_INLINE void store_totals_as(tp_element type, size_t vectors, const struct tp_chunk* chunk,
                                const struct tp_output_view* c, size_t row, size_t column) {
   const size_t rows = chunk->rows, stride = c->stride, columns = c->columns - column;
@@ -155,6 +175,9 @@ TP_INLINE void run_columns(size_t vectors, const struct tp_family* family,
     chunk->blocks = tp_min(left, TP_SUPERBLOCK_K / TP_BLOCK_K);
     decode_scales(vectors, chunk, &scales);
     loop.run(chunk);
+    if (tp_has_outliers(family)) {
+      add_outliers(vectors, family, chunk);
+    }
     chunk->input += chunk->blocks * chunk->input_stride;
     chunk->levels += chunk->blocks * block_bytes;
   }

@@ -27,6 +27,14 @@ struct tp_layout {
   size_t bytes;
 };
 
+// Passes over k may start at any multiple of this, without changing a bit of the result.
+static inline size_t tp_k_granule(const struct tp_layout* layout) {
+  if (tp_has_outliers(layout->family)) {
+    return TP_SUPERBLOCK_K;
+  }
+  return layout->block_size != 0 ? layout->block_size : 16;
+}
+
 // The panels of one group.
 struct tp_packed {
   struct tp_panels weights;

@@ -9,7 +9,11 @@
 #include "src/simd/integer.h"
 #include "src/simd/transpose.h"
 
-enum { BLOCK_VECTORS = TP_BLOCK_K / LANES, GROUP_K = LANES * TP_BLOCK_K };
+enum {
+  BLOCK_VECTORS = TP_BLOCK_K / LANES,
+  GROUP_K = LANES * TP_BLOCK_K,
+  SPAN_K = LANES <= 8 ? TP_SUPERBLOCK_K : GROUP_K,  // Whole groups, and whole superblocks.
+};
 
 #define LANE_MIDDLE_SWAPPED(lane, x) \
   ((lane) % 4 == 1 ? (lane) + 1 : (lane) % 4 == 2 ? (lane) - 1 : (lane))
@@ -139,30 +143,57 @@ TP_INLINE void widen(tp_element type, float* to, const char* from, size_t count)
   }
 }
 
+// Takes the outlier out of up to a superblock of values. An infinity or a NaN leaves a NaN behind.
+static void set_aside(char* outlier, float* values, size_t count) {
+  vu32 keys = {0}, places = (vu32)v_lane_indices();
+  for (size_t first = 0; first < count; first += TP_BLOCK_K) {
+    FOR_EACH(v, BLOCK_VECTORS) {
+      const vu32 size = v_load(values + first + v * LANES) & (INT32_MAX - TP_OUTLIER_PLACE);
+      keys = v_max_integer(32, false, keys, size | places);
+      places += LANES;
+    }
+  }
+  uint32_t key = 0;
+  FOR_EACH(lane, LANES) { key = keys[lane] > key ? keys[lane] : key; }
+  float* value = values + (key & TP_OUTLIER_PLACE);
+  key |= v_load_splat(value)[0] & 0x80000000U;
+  memcpy(outlier, &key, sizeof(key));
+  *value -= ((vf32)v_splat_u32(key & ~(uint32_t)TP_OUTLIER_PLACE))[0];
+}
+
+// `count` is at most SPAN_K.
+static void quantize_span(char* records, size_t block_stride, const struct tp_family* family,
+                          tp_element type, const char* from, size_t count) {
+  float widened[SPAN_K];
+  const float* values = (const float*)(const void*)from;
+  if (type != TP_F32 || count % TP_BLOCK_K != 0 || tp_has_outliers(family)) {
+    FOR_FLOAT_TYPE(widen, type, widened, from, count);
+    values = widened;
+  }
+  for (size_t k = 0; tp_has_outliers(family) && k < count; k += TP_SUPERBLOCK_K) {
+    set_aside(records + k / TP_BLOCK_K * block_stride + tp_input_record_of(family).outlier,
+              widened + k, tp_min(count - k, TP_SUPERBLOCK_K));
+  }
+  for (size_t k = 0; k < count; k += GROUP_K) {
+    quantize_group((struct group){records + k / TP_BLOCK_K * block_stride, block_stride, values + k,
+                                  tp_divide_up(tp_min(count - k, GROUP_K), TP_BLOCK_K)},
+                   family);
+  }
+}
+
 // The rows are the inner loop, since their records lie side by side.
 static void quantize(char* to, size_t block_stride, const struct tp_family* family,
                      const struct tp_rows* from) {
   const size_t record_bytes = tp_input_record_of(family).bytes, size = tp_type_bytes(from->type);
-  float widened[GROUP_K];
-  for (size_t first = 0; first < from->columns; first += GROUP_K) {
-    const size_t count = tp_min(from->columns - first, GROUP_K);
+  for (size_t first = 0; first < from->columns; first += SPAN_K) {
+    const size_t count = tp_min(from->columns - first, SPAN_K);
     for (size_t row = 0; row < from->rows; row++) {
       const char* values = from->data + row * from->stride + first * size;
       for (size_t i = 0; row + 1 < from->rows && i < count * size; i += TP_CACHE_LINE) {
         __builtin_prefetch(values + from->stride + i);
       }
-      struct group group = {to + first / TP_BLOCK_K * block_stride + row * record_bytes,
-                            block_stride, widened, tp_divide_up(count, TP_BLOCK_K)};
-      if (from->type == TP_F16) {
-        widen(TP_F16, widened, values, count);
-      } else if (from->type == TP_BF16) {
-        widen(TP_BF16, widened, values, count);
-      } else if (count % TP_BLOCK_K != 0) {
-        widen(TP_F32, widened, values, count);
-      } else {
-        group.values = (const float*)(const void*)values;
-      }
-      quantize_group(group, family);
+      quantize_span(to + first / TP_BLOCK_K * block_stride + row * record_bytes, block_stride,
+                    family, from->type, values, count);
     }
   }
 }

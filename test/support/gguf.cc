@@ -148,9 +148,9 @@ float GgufMatrix::Weight(size_t i, size_t row) const {
 void FillWithExactBlocks(const Array& rows, size_t k, Random& random) {
   double step = 0;
   for (size_t i = 0; i < rows.size(); i++) {
-    const bool is_first = i % k % 32 == 0;
-    if (is_first) step = random.Pick({-0x1p-5, -0x1p-7, 0x1p-6, 0x1p-8});
-    rows.Set(i, step * static_cast<double>(is_first ? -128 : random.Integer(-128, 127)));
+    const size_t place = i % k % 32;
+    if (place == 0) step = random.Pick({-0x1p-5, -0x1p-7, 0x1p-6, 0x1p-8});
+    rows.Set(i, step * static_cast<double>(place < 2 ? -128 : random.Integer(-128, 127)));
   }
 }
 
