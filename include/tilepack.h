@@ -404,6 +404,10 @@ enum xnn_status tp_norm_check(const struct tp_norm_problem* problem);
 
 // ---- Threads ----
 
+// How many cores this thread, and threads that it starts, may use: those of its affinity, within
+// the process's cgroup quota. It is the size that a pool should have.
+size_t tp_available_cores(void);
+
 // Threads that a program already has, such as an OpenMP team. See docs/hosting.md.
 struct tp_threads {
   // How many can work at once, the calling thread included if it takes part.

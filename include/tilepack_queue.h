@@ -51,7 +51,7 @@ typedef struct tp_queue* tp_queue_t;
 struct tp_queue_options {
   enum tp_device_class device_class;  // Takes the fastest device of this class...
   const struct tp_device* device;     // ...unless this names one from tp_list_devices().
-  size_t workers;        // Tasks that run at once. Default: one per processor, or 4 on OpenCL.
+  size_t workers;        // Tasks that run at once. Default: one per available core, or 4 on OpenCL.
   size_t max_in_flight;  // Unfinished tasks at which submission waits. Default: 1024.
 };
 

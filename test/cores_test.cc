@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <string>
@@ -105,6 +106,7 @@ TEST(FreshProcessDeathTest, APinnedCallerCountsOtherCoresUnlessThreadsCrowdItsOw
   InFreshProcess([] {
     const std::vector<int> cores = OwnCores();
     EXPECT_EQ(tp_find_usable_cores(2), 2U);
+    EXPECT_EQ(tp_available_cores(), std::min(cores.size(), tp_read_quota("/proc/self")));
     Gate gate;
     gate.Hold(
         1,
@@ -114,6 +116,7 @@ TEST(FreshProcessDeathTest, APinnedCallerCountsOtherCoresUnlessThreadsCrowdItsOw
         },
         [&] {
           PinTo({cores[0]});
+          EXPECT_EQ(tp_available_cores(), 1U);
           EXPECT_EQ(tp_find_usable_cores(2), 2U);
           // A new thread inherits the pin, as the workers of a new pool would.
           RunConcurrently(1, [](size_t) { EXPECT_EQ(tp_find_usable_cores(2), 1U); });

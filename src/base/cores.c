@@ -4,6 +4,7 @@
 
 #include "src/base/os.h"
 #include "src/base/quota.h"
+#include "tilepack.h"
 
 // Both can change while a program runs. Asking takes a system call for the affinity, and some
 // dozens for the quota.
@@ -63,6 +64,12 @@ static size_t cores_by_quota(void) {
 size_t tp_find_usable_cores(size_t wanted) {
   wanted = tp_min(wanted, cores_by_quota());
   return tp_min(wanted, cores_by_affinity(wanted));
+}
+
+size_t tp_available_cores(void) {
+  struct tp_core_set own = {0};
+  tp_os_own_cores(&own);
+  return tp_min(count_cores(&own), cores_by_quota());
 }
 
 static atomic_size_t assumed_cores;

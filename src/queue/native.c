@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "src/queue/os.h"
 #include "src/queue/packed_cache.h"
 
 static const double TYPICAL_GIGAHERTZ = 3;
@@ -23,7 +22,7 @@ static double f32_lanes(const char* instruction_set) {
 }
 
 struct tp_device tp_q_native_device(void) {
-  const size_t processors = tp_q_processor_count();
+  const size_t processors = tp_available_cores();
   const char* set = tp_instruction_set() != NULL ? tp_instruction_set() : "uninitialized";
   struct tp_device device = {
       .device_class = TP_DEVICE_NATIVE,

@@ -1,17 +1,7 @@
 #include "src/queue/os.h"
 
-#include <sched.h>
 #include <signal.h>
-#include <unistd.h>
-
-size_t tp_q_processor_count(void) {
-  cpu_set_t allowed;
-  // The call fails on a machine with more processors than a cpu_set_t has bits.
-  const long count = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
-                         ? CPU_COUNT(&allowed)
-                         : sysconf(_SC_NPROCESSORS_ONLN);
-  return count > 0 ? (size_t)count : 1;
-}
+#include <stddef.h>
 
 bool tp_q_start_thread(pthread_t* thread, void* (*run)(void* argument), void* argument) {
   // A thread raises these itself, and blocking one would bypass the program's crash handler.

@@ -3,10 +3,6 @@
 
 #include <pthread.h>
 #include <stdbool.h>
-#include <stddef.h>
-
-// The processors that the calling thread may run on.
-size_t tp_q_processor_count(void);
 
 // Starts a thread that leaves the program's signals to the program's own threads.
 bool tp_q_start_thread(pthread_t* thread, void* (*run)(void* argument), void* argument);
