@@ -152,7 +152,7 @@ TEST_F(Consistent, Activations) {
     ASSERT_OK(tp_gemm(1, x.size(), steps, 4, kConsistent, nullptr));
     hash.Add(y);
   }
-  EXPECT_EQ(hash.value(), 0x63F874035FCD75FDU);
+  EXPECT_EQ(hash.value(), 0x4793B61B92120200U);
 }
 
 // The hash of the outputs of random layers of the variants with integer input, or with float input.

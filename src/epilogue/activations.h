@@ -15,14 +15,26 @@
 
 TP_INLINE vf32 v_negative_abs(vf32 x) { return (vf32)((vu32)x | 0x80000000U); }
 
-// factor * sigmoid(x)
-TP_INLINE vf32 v_times_sigmoid(vf32 factor, vf32 x) {
-  const vf32 e = v_exp(v_negative_abs(x));
+// GELU is max(x, 0) - a * Phi(-a), with a = |x|. From here on the second term has underflowed.
+TP_INLINE vf32 gelu_distance(vf32 x) { return v_min(v_splat(14), v_abs(x)); }
+
+// log(Phi(-a)), by a polynomial that is fitted for the least error in a * Phi(-a).
+TP_INLINE vf32 log_of_tail(vf32 a) {
+  vf32 p = v_fma(a, v_splat(0x1.301662p-16F), v_splat(-0x1.00f508p-11F));
+  p = v_fma(a, p, v_splat(0x1.6596fcp-8F));
+  p = v_fma(a, p, v_splat(-0x1.2d6ab8p-5F));
+  p = v_fma(a, p, v_splat(-0x1.45cdccp-2F));
+  p = v_fma(a, p, v_splat(-0x1.988604p-1F));
+  return v_fma(a, p, v_splat(-EXP_LN_2));
+}
+
+// factor * sigmoid(u), where u has the sign of x, and e is exp(-|u|).
+TP_INLINE vf32 times_sigmoid(vf32 factor, vf32 x, vf32 e) {
   return v_select(x < 0.0F, factor * e, factor) / (e + 1.0F);
 }
 
-TP_INLINE vf32 v_tanh(vf32 x) {
-  const vf32 e = v_exp(v_negative_abs(x + x));
+// `e` is exp(-2 |x|).
+TP_INLINE vf32 tanh_from(vf32 x, vf32 e) {
   const vf32 far = (vf32)((vu32)((1.0F - e) / (1.0F + e)) | ((vu32)x & 0x80000000U));
   // Near zero, 1 - e cancels, so an odd minimax polynomial takes over.
   const vf32 square = x * x;
@@ -32,37 +44,36 @@ TP_INLINE vf32 v_tanh(vf32 x) {
   return v_select(v_abs(x) < 0.55F, v_fma(x * square, p, x), far);
 }
 
-// max(x, 0) - |x| * Phi(-|x|), with a minimax polynomial for log(Phi(-a)) on [0, 6].
-// Its leading coefficient is negative, so the tail keeps falling beyond.
-TP_INLINE vf32 v_gelu(vf32 x) {
-  const vf32 a = v_min(v_splat(16), v_abs(x));
-  vf32 p = v_fma(a, v_splat(-0x1.7d222ep-20F), v_splat(0x1.5d64b2p-16F));
-  p = v_fma(a, p, v_splat(-0x1.9ddff2p-14F));
-  p = v_fma(a, p, v_splat(-0x1.5e88d2p-13F));
-  p = v_fma(a, p, v_splat(0x1.46e988p-8F));
-  p = v_fma(a, p, v_splat(-0x1.2a97bp-5F));
-  p = v_fma(a, p, v_splat(-0x1.45eb22p-2F));
-  p = v_fma(a, p, v_splat(-0x1.9884aep-1F));
-  p = v_fma(a, p, v_splat(-0x1.62e43p-1F));
-  return v_fma(-a, v_exp(p), v_max(v_splat(0), x));
-}
-
-TP_INLINE vf32 v_activate(enum tp_step_kind kind, vf32 x) {
-  const vf32 factor = v_max(v_splat(NEGATIVE_LIMIT), x);
+// An activation is a chain of instructions too long for a processor to overlap many of. So it comes
+// in two halves, which can each have a loop of their own.
+TP_INLINE vf32 v_begin_activation(enum tp_step_kind kind, vf32 x) {
   switch (kind) {
     case TP_GELU:
-      return v_gelu(x);
+      return log_of_tail(gelu_distance(x));
     case TP_GELU_TANH:
-      return v_times_sigmoid(
-          factor, x * v_fma(x * x, v_splat((float)GELU_CUBIC), v_splat((float)GELU_LINEAR)));
-    case TP_SILU:
-      return v_times_sigmoid(factor, x);
-    case TP_SIGMOID:
-      return v_times_sigmoid(v_splat(1), x);
+      return v_exp(v_negative_abs(
+          x * v_fma(x * x, v_splat((float)GELU_CUBIC), v_splat((float)GELU_LINEAR))));
+    case TP_TANH:
+      return v_exp(v_negative_abs(x + x));
     default:
-      return v_tanh(x);
+      return v_exp(v_negative_abs(x));
   }
 }
+
+TP_INLINE vf32 v_end_activation(enum tp_step_kind kind, vf32 x, vf32 begun) {
+  switch (kind) {
+    case TP_GELU:
+      return v_fma(-gelu_distance(x), v_exp_weight(begun), v_max(v_splat(0), x));
+    case TP_TANH:
+      return tanh_from(x, begun);
+    case TP_SIGMOID:
+      return times_sigmoid(v_splat(1), x, begun);
+    default:
+      return times_sigmoid(v_max(v_splat(NEGATIVE_LIMIT), x), x, begun);
+  }
+}
+
+TP_INLINE vf32 v_tanh(vf32 x) { return tanh_from(x, v_begin_activation(TP_TANH, x)); }
 
 TP_NOINLINE double activate_f64(enum tp_step_kind kind, double x) {
   const double factor = x < (double)NEGATIVE_LIMIT ? (double)NEGATIVE_LIMIT : x;

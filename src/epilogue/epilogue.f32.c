@@ -15,9 +15,9 @@ TP_INLINE vi32 is_less(enum tp_type type, vu32 a, vu32 b) {
 
 TP_INLINE vi32 is_nan(enum tp_type type, vu32 v) { return (vi32)IN_TYPE(type, v, !=, v); }
 
-TP_INLINE vu32 activate(enum tp_type type, enum tp_step_kind kind, vu32 s) {
+TP_INLINE vu32 activate(enum tp_type type, enum tp_step_kind kind, vu32 s, vu32 begun) {
   if (type == TP_F32) {
-    return (vu32)v_activate(kind, (vf32)s);
+    return (vu32)v_end_activation(kind, (vf32)s, (vf32)begun);
   }
   vf64 values = (vf64)s;
   TP_NO_UNROLL
@@ -55,7 +55,7 @@ TP_INLINE vu32 compute(enum tp_type type, enum tp_step_kind kind, enum tp_roundi
     case TP_REQUANTIZE:
       return (vu32)v_requantize((vi32)s, (vf32)x, rounding);
     default:
-      return activate(type, kind, s);
+      return activate(type, kind, s, x);
   }
 }
 
@@ -78,17 +78,34 @@ TP_INLINE struct cursor open_row(enum tp_type type, struct tp_operand operand, s
   return (struct cursor){(const char*)copy, 0};
 }
 
+// Leaves the first half of an activation in `begun`, as the operand of the second.
+TP_INLINE struct tp_operand begin_activation(enum tp_step_kind kind, struct tp_tile tile,
+                                             vf32* begun) {
+  const size_t vectors = tp_divide_up(tile.columns, LANES);
+  const struct tp_operand operand = {(const char*)begun, vectors * SIMD_BYTES, false};
+  for (size_t row = 0; row < tile.rows; row++, tile.sums += tile.stride) {
+    TP_NO_UNROLL
+    for (size_t i = 0; i < vectors; i++) {
+      *begun++ = v_begin_activation(kind, (vf32)v_load(tile.sums + i * SIMD_BYTES));
+    }
+  }
+  return operand;
+}
+
 // The tile and the operands are copied, or the compiler would read them again after each store, in
 // case that had changed them.
 TP_INLINE void sweep(enum tp_type type, enum tp_step_kind kind, size_t count,
                      enum tp_rounding rounding, struct tp_tile tile,
                      const struct tp_operand* operands, char* to, size_t to_stride) {
   const size_t bytes = tile.columns * tp_type_bytes(type);
-  const struct tp_operand first = operands[0], second = operands[1];
+  const bool has_halves = count == 0 && type == TP_F32;
+  vf32 begun[TP_MAX_BAND_BYTES / SIMD_BYTES];
+  const struct tp_operand first = has_halves ? begin_activation(kind, tile, begun) : operands[0];
+  const struct tp_operand second = operands[1];
   for (size_t row = 0; row < tile.rows; row++, tile.sums += tile.stride, to += to_stride) {
     vu32 copies[2];
-    struct cursor x =
-        count > 0 ? open_row(type, first, row, &copies[0]) : (struct cursor){tile.sums, 0};
+    struct cursor x = count > 0 || has_halves ? open_row(type, first, row, &copies[0])
+                                              : (struct cursor){tile.sums, 0};
     struct cursor y = count > 1 ? open_row(type, second, row, &copies[1]) : x;
     TP_NO_UNROLL
     for (size_t i = 0; i < bytes; i += SIMD_BYTES, x.at += x.step, y.at += y.step) {

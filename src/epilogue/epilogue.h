@@ -19,6 +19,9 @@ struct tp_operand {
   bool is_splat;  // A row's first value stands for all its columns.
 };
 
+// The most that the tile of an activation may take, with its rows padded to whole cache lines.
+enum { TP_MAX_BAND_BYTES = 4096 };
+
 struct tp_epilogue {
   size_t vector_bytes;
   // Any elementwise step. Whole vectors go to `to`, which may be the tile itself.

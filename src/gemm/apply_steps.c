@@ -5,7 +5,7 @@
 #include "src/registry/registry.h"
 
 // All steps go over a band of rows before the next band, so that it stays in L1.
-enum { BAND_ROWS = 16, BAND_BYTES = 2 * TP_MAX_STEP_ROW_BYTES };
+enum { BAND_ROWS = 32, BAND_BYTES = TP_MAX_BAND_BYTES };
 
 // Some rows of a tile, and where they lie in the operands.
 struct band {

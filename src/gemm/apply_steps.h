@@ -3,7 +3,7 @@
 
 #include "src/epilogue/epilogue.h"
 
-enum { TP_MAX_STEP_ROW_BYTES = 2048 };
+enum { TP_MAX_STEP_ROW_BYTES = TP_MAX_BAND_BYTES / 2 };
 
 // The steps are checked, and may end with a store. The tile lies at (row, column) of their
 // operands, and its rows take at most TP_MAX_STEP_ROW_BYTES.
