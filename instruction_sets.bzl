@@ -9,6 +9,7 @@ it beats the sets above it:
 
     f32        vectors of floats: most float families, the packer and the fused steps
     f16        those, and conversions from f16: its family, converting, quantizing and softmax
+    wide       a multiply-add of eight floats or more: the family that splits its columns
     i32        a multiply of 32-bit integers
     dot8       a dot product of 8-bit integers, or the best way to do without
     dot4       the same, of four bytes in each lane: the families of quantized blocks
@@ -23,9 +24,9 @@ INSTRUCTION_SETS = [
     ("portable", "any", "f32 f16 i32 dot8 dot4", ""),
     ("avx", "x86_64", "f32 f16", "-mavx"),
     ("f16c", "x86_64", "f16", "-mavx -mf16c"),
-    ("avx2", "x86_64", "f32 f16 i32 dot8 dot4 dot16", "-mavx2 -mfma -mf16c"),
+    ("avx2", "x86_64", "f32 f16 wide i32 dot8 dot4 dot16", "-mavx2 -mfma -mf16c"),
     ("avxvnni", "x86_64", "dot8 dot4 dot16", "-mavx2 -mfma -mf16c -mavxvnni"),
-    ("avx512", "x86_64", "f32 f16 i32 dot8 dot4 dot16", "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mbmi2 -mfma -mf16c"),
+    ("avx512", "x86_64", "f32 f16 wide i32 dot8 dot4 dot16", "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mbmi2 -mfma -mf16c"),
     ("avx512vnni", "x86_64", "dot8 dot4 dot16", "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mbmi2 -mfma -mf16c -mavx512vnni"),
     ("avx512bf16", "x86_64", "dotbf16", "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mbmi2 -mfma -mf16c -mavx512bf16"),
     ("neon", "aarch64", "f32 f16 i32 dot8 dot4", "-DTP_SIMD_NEON"),

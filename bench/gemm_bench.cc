@@ -78,6 +78,8 @@ struct Sizes {
         output_stride(n * tp_type_bytes(output_type)),
         copies(1 + tp_divide_up(2 * tp_cpu.l3_bytes, panels * panel_bytes + m * output_stride)) {}
 
+  [[nodiscard]] size_t scales_bytes() const { return copies * panels * scales_panel_bytes; }
+
   size_t block_size, m, n, k, blocks, panels;
   tp_element output_type;
   size_t input_bytes, input_stride, panel_bytes, scales_panel_bytes, output_stride;
@@ -92,7 +94,7 @@ class KernelRun {
         sizes_(sizes),
         input_(random_bytes(family.input_type, sizes.m * sizes.input_stride)),
         weights_(random_bytes(family.weight_type, sizes.copies * sizes.panels * sizes.panel_bytes)),
-        scales_(random_bytes(TP_BF16, sizes.copies * sizes.panels * sizes.scales_panel_bytes)),
+        scales_(random_bytes(TP_BF16, 3 * sizes.scales_bytes())),  // The terms follow them.
         output_(random_bytes(TP_U8, sizes.copies * sizes.m * sizes.output_stride)),
         bias_(random_bytes(family.sum_type, sizes.n * sizeof(double))),
         factors_(random_bytes(TP_F32, sizes.n * sizeof(float))),
@@ -121,6 +123,7 @@ class KernelRun {
     strip_.b.scales.stride = family.panel_columns * sizeof(uint16_t);
     strip_.b.scales.panel_stride = sizes.scales_panel_bytes;
     strip_.b.scales_type = TP_BF16;
+    strip_.b.terms_offset = sizes.scales_bytes();
     strip_.c.stride = sizes.output_stride;
     strip_.c.type = sizes.output_type;
     strip_.c.finish = &finish_;

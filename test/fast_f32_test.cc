@@ -80,7 +80,8 @@ TEST(FastF32, IsTakenOnlyWhenAskedForAndHalvesTheWeights) {
   }
   product.Run();
   EXPECT_EQ(product.took_int16, HasInt16Path());
-  EXPECT_LE(product.packed_bytes, HasInt16Path() ? exact_bytes * 51 / 100 : exact_bytes);
+  // A block of 128 weights takes 256 bytes, 2 for its scale and up to 4 for its term.
+  EXPECT_LE(product.packed_bytes, HasInt16Path() ? exact_bytes * 262 / 512 + 256 : exact_bytes);
 }
 
 TEST(FastF32, GaussianErrorIsSmallOverTheWholeRange) {
@@ -121,16 +122,17 @@ TEST(FastF32, GaussianErrorIsFarBelowThatOfBf16) {
   EXPECT_LE(10 * fast, bf16);
 }
 
-// The first pattern makes a block's sum as large as it can be, and the second its rounding.
+// The first pattern makes a block's sum as large as it can be, and the next two its rounding.
 TEST(FastF32, ExtremeBlocksStayWithinTheBound) {
   Random random(3);
   Product product(TP_F32, 6, 256);
   const auto fill = [&](const Array& array, std::initializer_list<double> sizes) {
     for (size_t first = 0; first < array.size(); first += 128) {
-      const size_t pattern = random.Size(0, 2);
+      const size_t pattern = random.Size(0, 3);
       const double size = sizes.begin()[first / product.k % sizes.size()] * random.Pick({-1, 1});
       for (size_t p = 0; p < 128; p++) {
-        const double patterns[] = {1, p == 5 ? 1 : 0.499 / 32767, p < 2 ? 1.0 : 0.0};
+        const double patterns[] = {1, p == 5 ? 1 : 0.499 / 32767, p == 5 ? 1 : 0.499 / 16383,
+                                   p < 2 ? 1.0 : 0.0};
         array.Set(first + p, size * patterns[pattern]);
       }
     }

@@ -15,7 +15,7 @@ constexpr double kInexact = 1 + 0x1p-23;
 bool Narrows() { return !InstructionSetIsOneOf({"portable", "avx", "f16c"}); }
 
 // The same layer with one more column, which holds a weight that needs all 32 bits.
-// Under 16 columns, one more may itself change the order of the sums.
+// Up to 56 columns, one more may itself change the order of the sums.
 Layer Widened(const Layer& layer) {
   Layer wide(*layer.variant, layer.k, layer.n + 1);
   for (size_t j = 0; j < layer.n; j++) {
@@ -44,7 +44,7 @@ TEST(Narrowing, ChangesNoBit) {
   for (size_t trial = 0; trial < 4 + Trials(60) && !HasFailure(); trial++) {
     const tp_type type = trial % 2 == 0 ? TP_F16 : TP_BF16;
     const bool transposed = trial % 4 >= 2;
-    const size_t n = random.Size(16, 140);  // Layers of up to 8192 weights are not narrowed.
+    const size_t n = random.Size(57, 140);  // Layers of up to 8192 weights are not narrowed.
     Layer layer(FindVariant("f32"), 8192 / n + random.Size(1, 200), n,
                 transposed ? XNN_FLAG_TRANSPOSE_WEIGHTS : 0);
     layer.kernel = Array(type, layer.kernel.size()).FillUniform(random, -1, 1).CopyAs(TP_F32);

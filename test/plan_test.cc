@@ -36,9 +36,14 @@ TEST(Plan, EveryChoiceGivesTheSameBits) {
   Random random(8);
   // With no cache to speak of, even small weights are prefetched and sliced.
   const size_t l2_bytes = tp_cpu.l2_bytes;
+  // These two take families of their own on x86.
+  std::vector<Layer> layers = {{FindVariant("f32"), 1001, 135, TP_FLAG_FAST_F32},
+                               {FindVariant("f32"), 2303, 19}};
   for (const Variant& variant : Variants()) {
-    Layer layer(variant, variant.ValidK(random.Size(600, 1100)),
-                random.Size(129, Light() ? 140 : 300));
+    const size_t k = variant.ValidK(random.Size(600, 1100));
+    layers.emplace_back(variant, k, random.Size(129, Light() ? 140 : 300));
+  }
+  for (Layer& layer : layers) {
     layer.Randomize(random, false);
     SCOPED_TRACE(layer.Describe());
     Owned<xnn_operator> op;

@@ -255,8 +255,11 @@ Layer FixedLayer(const char* name, size_t n, uint32_t flags = 0, int bits = 8, s
 
 // Between them they reach each format of the fully connected operators, with a ragged last panel.
 std::vector<Layer> FixedLayers() {
-  std::vector<Layer> layers = {FixedLayer("f32", 131, 0, 11), FixedLayer("f32", 131, 0, 20),
-                               FixedLayer("f16", 131, TP_FLAG_FAST_F16), FixedLayer("f32", 1),
+  std::vector<Layer> layers = {FixedLayer("f32", 131, 0, 11),
+                               FixedLayer("f32", 131, 0, 20),
+                               FixedLayer("f16", 131, TP_FLAG_FAST_F16),
+                               FixedLayer("f32", 1),
+                               FixedLayer("f32", 19),
                                FixedLayer("qd8_f32_qc8w", 1)};
   for (const char* name : {"f32", "f16", "bf16_f32", "f32_qc8w", "f32_qc4w", "qd8_f32_qc8w",
                            "qd8_f32_qc4w", "qd8_f32_qb4w", "qs8_qc8w", "qu8"}) {
@@ -300,7 +303,7 @@ TEST(WeightsCache, NeverServesWhatAnotherInstructionSetPacked) {
 // Every architecture has the portable kernels, under the same names. A recorded key holds each to
 // its own, and changes whenever the release or LAYOUT_VERSION does.
 TEST(WeightsCache, KeysBelongToOneArchitectureAndRelease) {
-  constexpr uint64_t kOnX86 = 0xDB85E621FF630D30;
+  constexpr uint64_t kOnX86 = 0x020AF2CEE55CA9AA;
   constexpr uint64_t kOnArm = 0x4306F503B0CD2917;
   static_assert(kOnX86 != kOnArm);
   const std::map<std::string, uint64_t> recorded = {{"x86_64", kOnX86}, {"aarch64", kOnArm}};
@@ -316,10 +319,10 @@ TEST(WeightsCache, KeysBelongToOneArchitectureAndRelease) {
 
 TEST(WeightsCache, PackedBytesChangeOnlyWithTheLayoutVersion) {
   const std::map<std::string, uint64_t> recorded = {
-      {"portable", 0x792CA9A39937D446},   {"avx", 0x236390494BFE11DD},
-      {"f16c", 0x4D87D74462371DF9},       {"avx2", 0xD4148FCA26BA4169},
-      {"avxvnni", 0x92AAF5A161C560D6},    {"avx512", 0x406A66926108A53F},
-      {"avx512vnni", 0x0248E67F2CA8C012}, {"avx512bf16", 0xA307EFCA8F146C81},
+      {"portable", 0x72F21DB0EEA8C4A9},   {"avx", 0x236390494BFE11DD},
+      {"f16c", 0x4D87D74462371DF9},       {"avx2", 0x03A7C6329543A20E},
+      {"avxvnni", 0x92AAF5A161C560D6},    {"avx512", 0x10228940EC7470F5},
+      {"avx512vnni", 0xC6AC40A5A78C6F2D}, {"avx512bf16", 0xA307EFCA8F146C81},
       {"neon", 0xD5EF4DF2B27F7B9B},       {"neonfp16arith", 0xC182AF7988D44EB7},
       {"neondot", 0xA8E2F61D91A77A53},    {"neonfhm", 0x678CCF9CA10CC541},
       {"neoni8mm", 0x654E0F2715F05E76},
@@ -338,8 +341,7 @@ TEST(WeightsCache, PackedBytesChangeOnlyWithTheLayoutVersion) {
     const auto row = recorded.find(tp_isa_name(isa));
     EXPECT_TRUE(row != recorded.end() && row->second == hash) << Text(
         "If a family packs other bytes than it did, raise LAYOUT_VERSION in packed_weights.c. "
-        "Then, "
-        "or if a family or set is new, record {\"%s\", 0x%016" PRIX64 "}.",
+        "Then, or if a family or set is new, record {\"%s\", 0x%016" PRIX64 "}.",
         tp_isa_name(isa), hash);
   });
 }

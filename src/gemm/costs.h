@@ -56,3 +56,14 @@ static inline size_t tp_main_rows(const struct tp_family* family, size_t columns
 static inline size_t tp_main_tiles(size_t rows, size_t main_rows) {
   return rows > TP_SCHEDULED_ROWS ? tp_divide_up(rows - TP_SCHEDULED_ROWS, main_rows) : 0;
 }
+
+// How many tiles of any kernel cover `rows`.
+static inline size_t tp_count_tiles(const struct tp_family* family, size_t columns, size_t rows) {
+  const struct tp_schedule* schedule = tp_schedule_for(family, columns);
+  const size_t main_rows = tp_main_rows(family, columns);
+  size_t tiles = tp_main_tiles(rows, main_rows);
+  for (size_t left = rows - tiles * main_rows; left != 0; tiles++) {
+    left -= family->kernels[TP_READ(schedule->first[left])].rows;
+  }
+  return tiles;
+}

@@ -5,6 +5,7 @@
 
 // The vector instructions that a tile needs for one part of k.
 struct instructions {
+  float sums;  // The vectors that they add to.
   float multiplies;
   float others;  // Additions, shifts and conversions.
   float loads;
@@ -47,7 +48,7 @@ static float scaling_instructions(const struct tp_family* family) {
 // for many it still makes the tallest tile the main one.
 static struct instructions count_instructions(const struct tp_family* family,
                                               const struct tp_kernel* kernel) {
-  const size_t columns_per_vector = family->has_lanes_along_k ? 1 : family->vector_columns;
+  const size_t columns_per_vector = family->has_lanes_along_k ? 1 : tp_columns_in_loop(family);
   const float vectors = (float)kernel->columns / (float)columns_per_vector;
   const float sums = vectors * (float)tp_align(kernel->rows, family->pairs_rows ? 2 : 1);
   // x86 loads each row's input once for a part, and NEON once for a whole iteration.
@@ -56,11 +57,20 @@ static struct instructions count_instructions(const struct tp_family* family,
 #else
   const float loads_per_row = 1;
 #endif
-  return (struct instructions){.multiplies = sums,
+  struct instructions count = {.sums = sums,
+                               .multiplies = sums,
                                .others = vectors * unpacking_instructions(family) +
                                          sums * scaling_instructions(family) +
                                          (adds_products_apart(family) ? sums : 0),
                                .loads = vectors + kernel->rows * loads_per_row};
+  // The identity trades a product for two additions, and loads the input for each two vectors.
+  if (kernel->identity_parts != 0) {
+    const float trades = sums / kernel->identity_parts;
+    count.multiplies -= trades;
+    count.others += trades * (adds_products_apart(family) ? 1 : 2);
+    count.loads = vectors + kernel->rows * vectors / 2;
+  }
+  return count;
 }
 
 // The cycles from one multiply-add to the next into the same sum.
@@ -79,18 +89,26 @@ static float soft_maximum(float a, float b, float c) {
   return sqrtf(sqrtf(a * a * a * a + b * b * b * b + c * c * c * c));
 }
 
+// With an addition for each multiplication, some additions land in a multiplier's pipe and hold it
+// up. Zen 3 then starts 3.2 instructions in a cycle, and not 4.
+static float crowding(const struct tp_core* core, const struct tp_family* family,
+                      const struct tp_kernel* kernel) {
+  return core->adders != 0 && adds_products_apart(family) && kernel->identity_parts == 0 ? 1.2F : 1;
+}
+
 struct tp_kernel_cost tp_derive_cost(const struct tp_core* core, const struct tp_family* family,
                                      const struct tp_kernel* kernel) {
   const struct instructions count = count_instructions(family, kernel);
   const float passes = core->halves_512_bits && tp_has_512_bits(family) ? 2 : 1;
   const float arithmetic =
+      crowding(core, family, kernel) *
       fmaxf(count.multiplies / core->multipliers,
             (count.multiplies + count.others) / (float)(core->multipliers + core->adders));
   const float cycles = soft_maximum(passes * arithmetic, passes * count.loads / core->loaders,
-                                    latency_of(core, family, count.multiplies));
+                                    latency_of(core, family, count.sums));
   // Around its loop, a tile starts, finishes and stores each vector of sums.
   const float cycles_around =
-      10 + (multiplies_integers(family) ? 4.5F : 3) * passes * count.multiplies / core->multipliers;
+      10 + (multiplies_integers(family) ? 4.5F : 3) * passes * count.sums / core->multipliers;
   return (struct tp_kernel_cost){cycles / family->part_k / core->gigahertz,
                                  cycles_around / core->gigahertz};
 }

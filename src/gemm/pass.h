@@ -61,9 +61,24 @@ struct strip_buffers {
   struct tp_finish finish;
 };
 
+// Gives the strip `k` values of each row of `a`: where they lie, or staged in the task's scratch.
+TP_INLINE void take_input(struct tp_strip* strip, const struct tp_layout* layout,
+                          const struct tp_product_plan* plan, char* scratch,
+                          const struct tp_matrix* a, size_t rows, size_t k) {
+  strip->k = k;
+  if (!plan->stages_input) {
+    tp_view_in_place(&strip->a, a);
+    return;
+  }
+  tp_stage_input(&strip->a, scratch + plan->input_offset, layout->family, layout->format->stager, a,
+                 rows, k);
+  if (!plan->reads_columns) {  // Both operands are padded.
+    strip->k = tp_align(k, layout->family->k_step);
+  }
+}
+
 TP_INLINE void view_input(struct tp_work* work, const struct tp_pass* pass) {
   const struct tp_task* task = work->task;
-  const struct tp_layout* layout = &work->product->layout;
   struct tp_strip* strip = &work->strip;
   if (work->plan->reuses_input) {
     strip->k = work->gate->strip.k;
@@ -72,16 +87,7 @@ TP_INLINE void view_input(struct tp_work* work, const struct tp_pass* pass) {
   }
   struct tp_matrix a = tp_submatrix(&work->product->a, task->row, pass->first_k);
   a.data = (const char*)a.data + task->a_offset;
-  strip->k = pass->k;
-  if (!work->plan->stages_input) {
-    tp_view_in_place(&strip->a, &a);
-    return;
-  }
-  tp_stage_input(&strip->a, task->scratch + work->plan->input_offset, layout->family,
-                 layout->format->stager, &a, task->rows, pass->k);
-  if (!work->plan->reads_columns) {  // Both operands are padded.
-    strip->k = tp_align(pass->k, layout->family->k_step);
-  }
+  take_input(strip, &work->product->layout, work->plan, task->scratch, &a, task->rows, pass->k);
 }
 
 // Packed weights bring what cancels the input's offset, but for plain ones it is found here.
@@ -118,6 +124,7 @@ static void view_plain_weights(struct tp_strip* strip, const struct tp_work* wor
   }
   char* memory = task->scratch + task->plan->work_offset;
   const struct tp_packed packed = {
+      .family = family,
       .weights =
           tp_weight_panels(family, task->scratch + task->plan->weights_offset, pass->k, columns)};
   const struct tp_values values = tp_values_of(&b);

@@ -75,8 +75,7 @@ static void plan_fetching(const struct tp_product* product, bool slices, size_t 
   const size_t bits = tp_type_bits(family->weight_type);
   const size_t bytes_per_k =
       product->is_packed ? family->panel_columns * bits / 8 : product->b.row_stride * bits / 8;
-  const size_t tiles = tp_divide_up(
-      tp_max(block_m, 1), tp_main_rows(family, tp_min(part->strip_columns, family->panel_columns)));
+  const size_t tiles = tp_count_tiles(family, part->strip_columns, tp_max(block_m, 1));
   const size_t strip_bytes = part->strip_columns * bits / 8;
   if (!product->is_packed && bytes_per_k > 2 * strip_bytes) {
     // Each row is its own stream.
@@ -133,7 +132,7 @@ static void plan_strips(const struct tp_job* job, size_t index, bool slices, str
       (product->start.type == job->sum_type && product->start.column_stride == 1);
   part->joins_strips = (plan->takes_turns || !has_steps(job, product)) && reads_start_in_place &&
                        part->slice_k == 0 && part->strip_columns >= family->panel_columns &&
-                       (!streams || block_m <= tp_main_rows(family, family->panel_columns));
+                       (!streams || tp_count_tiles(family, part->strip_columns, block_m) <= 1);
 }
 
 // The most that any product needs of each part of a task's scratch.

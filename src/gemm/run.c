@@ -165,15 +165,8 @@ static void run_direct(const void* context, size_t index, void* scratch) {
   const struct tp_packed packed = tp_open_packed(layout, product->packed);
   const size_t size = tp_type_bytes(job->c.type);
   struct tp_strip strip;
-  strip.k = layout->k;
   strip.a = (struct tp_input_view){.quantization = product->quantization};
-  if (run->plan->products->stages_input) {
-    tp_stage_input(&strip.a, scratch, layout->family, layout->format->stager, &product->a, job->m,
-                   layout->k);
-    strip.k = tp_align(layout->k, layout->family->k_step);
-  } else {
-    tp_view_in_place(&strip.a, &product->a);
-  }
+  take_input(&strip, layout, run->plan->products, scratch, &product->a, job->m, layout->k);
   size_t width = run->plan->strip_columns;
   for (size_t column = 0, span = 0; column < job->n; column += span) {
     width = tp_first_width(layout->family, width, job->n - column);

@@ -13,8 +13,11 @@
 static inline size_t tp_segment_k(const struct tp_layout* layout) {
   enum { SEGMENT_ADDITIONS = 4096, MAX_ADDITIONS = 2 * SEGMENT_ADDITIONS };
   // Other sums do not drift to speak of, so their segments are only for threads and can be longer.
-  const size_t k_per_addition =
-      layout->family->sum_type != TP_F32 ? 8 : tp_max(layout->block_size, 1);
+  const struct tp_family* family = layout->family;
+  const bool sums_blocks = layout->block_size != 0 && !family->splits_columns;
+  const size_t k_per_addition = family->sum_type != TP_F32 ? 8
+                                : sums_blocks              ? layout->block_size
+                                                           : 1;
   return layout->k <= MAX_ADDITIONS * k_per_addition ? layout->k
                                                      : SEGMENT_ADDITIONS * k_per_addition;
 }

@@ -2,15 +2,16 @@
 #pragma once
 
 #include "src/kernel/loop.h"
+#include "src/simd/transpose.h"
 
 // How far ahead of their use the block scales are fetched, in bytes.
 enum { SCALES_DISTANCE = 1024 };
 
-// The vectors of f32 that one vector of a block's sums turns into: two if those sums are f16.
-TP_INLINE size_t widening(void) { return family.vector_columns > LANES ? 2 : 1; }
-
+// Totals have a lane of 32 bits for each column, whatever a block's sums have.
 TP_INLINE struct shape shape_of_totals(struct shape shape) {
-  shape.vectors *= widening();
+  if (family.scaling == tp_unscaled_blocks) {
+    shape.vectors = shape.vectors * tp_columns_in_loop(&family) / LANES;
+  }
   return shape;
 }
 
@@ -18,6 +19,9 @@ TP_INLINE struct shape shape_of_totals(struct shape shape) {
 TP_INLINE vf32 block_sum(const vu32* sums, size_t index) {
   if (family.scaling != tp_unscaled_blocks) {
     return v_to_float((vi32)sums[index]);
+  }
+  if (family.splits_columns) {
+    return v_add_neighbours(sums + index * family.part_k);
   }
   const vu32 halves = sums[index / 2];
   return v_widen_f16(
@@ -54,21 +58,26 @@ TP_INLINE void add_block(struct shape wide, vu32* totals, tile_t sums, const str
   if (tp_has_block_scales(&family)) {
     load_weight_scales(wide.vectors, w_scales, at->w_scales + block * strip->b.scales.stride,
                        &strip->b);
-  } else {
-    FOR_EACH(v, wide.vectors) { w_scales[v] = v_splat(1); }
+  }
+  size_t offset = strip->a.scales_offset + block * sizeof(float);
+  if (family.scaling == tp_weight_and_input_scales) {
+    FORGET(offset);  // Or the compiler keeps a pointer to each row's scales.
   }
   FOR_EACH(m, wide.rows) {
-    const vf32 a_scale =
-        family.scaling == tp_weight_and_input_scales
-            ? (vf32)v_load_splat(at->a[m] + strip->a.scales_offset + block * sizeof(float))
-            : v_splat(1);
+    const vf32 a_scale = family.scaling == tp_weight_and_input_scales
+                             ? (vf32)v_load_splat(at->a[m] + offset)
+                             : v_splat(1);
     FOR_EACH(v, wide.vectors) {
       vu32* total = &totals[m * wide.vectors + v];
       const vf32 sum = block_sum(sums[m], v);
-      // The product of the two scales could underflow where the result does not.
-      *total = family.scaling == tp_weight_and_input_scales
-                   ? (vu32)v_fma(sum * w_scales[v], a_scale, (vf32)*total)
-                   : (vu32)v_fma(sum, w_scales[v], (vf32)*total);
+      if (family.scaling == tp_weight_and_input_scales) {
+        // The product of the two scales could underflow where the result does not.
+        *total = (vu32)v_fma(sum * w_scales[v], a_scale, (vf32)*total);
+      } else if (family.scaling == tp_weight_scales) {
+        *total = (vu32)v_fma(sum, w_scales[v], (vf32)*total);
+      } else {
+        *total = (vu32)((vf32)*total + sum);
+      }
     }
   }
 }
@@ -79,15 +88,17 @@ TP_INLINE void multiply_blocks(struct shape shape, tile_t sums, struct cursor* a
                                const struct tp_strip* strip) {
   const struct shape wide = shape_of_totals(shape);
   const size_t spare_registers = LANES == 4 && SIMD_REGISTERS == 32 ? 4 : 6;
-  const bool is_large = (wide.rows * 2 + 1) * wide.vectors + spare_registers > SIMD_REGISTERS;
+  const size_t vectors = tp_max(shape.vectors, wide.vectors);
+  const bool is_large =
+      shape.rows * wide.vectors + (shape.rows + 1) * vectors + spare_registers > SIMD_REGISTERS;
   vu32 memory[MAX_ROWS * MAX_VECTORS];
   vu32* totals = memory;
   FOR_TILE(m, v, wide) { totals[m * wide.vectors + v] = sums[m][v]; }
   for (size_t block = 0, left = strip->k; left != 0; block++) {
     const size_t k = tp_min(left, strip->b.block_size);
     left -= k;
-    FOR_TILE(m, v, wide) { sums[m][v] = (vu32){0}; }
-    if (k < family.k_step) {
+    FOR_EACH(m, shape.rows) FOR_EACH(v, vectors) { sums[m][v] = (vu32){0}; }
+    if (k < family.k_step && !family.splits_columns) {
       __builtin_unreachable();  // This spares the loop a test for being empty.
     }
     multiply(shape, sums, at, k, strip);

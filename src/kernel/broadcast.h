@@ -1,5 +1,5 @@
 // The skeleton for instructions that take two whole vectors, as x86's do. Each part of a row's
-// input, which is 32 or 64 bits, is copied to every lane and meets each vector of weights.
+// input, which is 32 to 128 bits, is copied across a vector and meets each vector of weights.
 #pragma once
 
 #include "src/kernel/tile.h"
@@ -7,13 +7,17 @@
 #define SKELETON_TRAITS
 
 TP_INLINE vu32 input_at(const struct cursor* at, size_t row, size_t part) {
-  const char* input = at->a[row] + at->a_offset;
-  if (family.input_type == TP_F64) {
-    double value;
-    memcpy(&value, input + part * sizeof(value), sizeof(value));
-    return (vu32)v_splat_f64(value);
+  const size_t bytes = family.part_k * tp_type_bytes(family.input_type);
+  const char* input = at->a[row] + at->a_offset + part * bytes;
+#if SIMD_LANES == 16
+  if (bytes == sizeof(__m128)) {
+    return (vu32)_mm512_broadcast_f32x4(_mm_loadu_ps((const void*)input));
   }
-  return v_load_splat(input + part * sizeof(uint32_t)) ^ at->a_flip;
+#endif
+  if (bytes == sizeof(double)) {
+    return v_load_splat_64(input);
+  }
+  return v_load_splat(input) ^ at->a_flip;
 }
 
 // Holds the shorter side of the tile in registers, and streams the longer side past it.
@@ -68,29 +72,31 @@ TP_INLINE void multiply_in_turns(struct shape shape, tile_t sums, struct cursor*
   run_loop(shape, sums, at, k, strip);
 }
 
-// For int8 that is read where the caller has it. Flipping the top bit of each value adds 128. The
-// rows are not padded, so their last values go through zeroed copies.
-TP_INLINE void multiply_adding_offset(struct shape shape, tile_t sums, struct cursor* at, size_t k,
-                                      const struct tp_strip* strip) {
-  const size_t left = k % shape.loop_k;
-  at->a_flip = 0x80808080U;
+// For rows that are read where the caller has them. They are not padded, so their last values go
+// through zeroed copies.
+TP_INLINE void multiply_unpadded(struct shape shape, tile_t sums, struct cursor* at, size_t k,
+                                 const struct tp_strip* strip) {
+  const size_t left = k % family.k_step;
   multiply_in_turns(shape, sums, at, k - left, strip);
   if (left != 0) {
     vu32 tails[MAX_ROWS];
     struct cursor tail = *at;
     FOR_EACH(m, shape.rows) {
-      tails[m] = v_load_bytes(at->a[m] + at->a_offset, left);
+      tails[m] = v_load_bytes(at->a[m] + at->a_offset, left * tp_type_bytes(family.input_type));
       tail.a[m] = (const char*)&tails[m];
     }
     tail.a_offset = 0;
-    run_loop(shape, sums, &tail, shape.loop_k, strip);
+    run_loop(shape, sums, &tail, family.k_step, strip);
   }
 }
 
 TP_INLINE void multiply(struct shape shape, tile_t sums, struct cursor* at, size_t k,
                         const struct tp_strip* strip) {
   if (tp_can_offset_input(&family) && strip->a.lacks_offset) {
-    multiply_adding_offset(shape, sums, at, k, strip);
+    at->a_flip = 0x80808080U;  // Flipping the top bit of int8 adds 128.
+    multiply_unpadded(shape, sums, at, k, strip);
+  } else if (family.splits_columns) {
+    multiply_unpadded(shape, sums, at, k, strip);
   } else {
     multiply_in_turns(shape, sums, at, k, strip);
   }

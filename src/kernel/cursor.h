@@ -13,7 +13,7 @@ struct cursor {
   struct tp_prefetch prefetch;
 };
 
-TP_INLINE size_t panel_vectors(void) { return family.panel_columns / family.vector_columns; }
+TP_INLINE size_t panel_vectors(void) { return family.panel_columns / tp_columns_in_loop(&family); }
 
 TP_INLINE size_t panels_of(struct shape shape) {
   return tp_divide_up(shape.vectors, panel_vectors());

@@ -42,7 +42,8 @@ static const struct tp_family family;
 
 // Makes a kernel of each tile, named <FAMILY>_gemm_<rows>x<columns>__<set>, and the family's entry
 // for the registry. A tile X(rows, columns) runs the skeleton's run_tiles(), and a tile
-// X(rows, columns, _variant) runs run_tiles_variant() and has that suffix in its name.
+// X(rows, columns, _variant) runs run_tiles_variant(), has that suffix in its name, and adds
+// KERNEL_TRAITS_variant to its struct tp_kernel.
 #define DEFINE_FAMILY(...)                                                               \
   static const struct tp_family family = {__VA_ARGS__};                                  \
   TILES(DEFINE_KERNEL)                                                                   \
@@ -113,10 +114,15 @@ TP_INLINE void accumulate(vu32* sums, vu32 weights, vu32 input) {
   LOOPS_FIRST static void KERNEL_NAME(rows, columns, __VA_ARGS__)(struct tp_strip * strip,    \
                                                                   size_t first, size_t end) { \
     run_tiles##__VA_ARGS__(                                                                   \
-        (struct shape){rows, (columns) / family.vector_columns, family.loop_k, false}, strip, \
-        first, end);                                                                          \
+        (struct shape){rows, (columns) / tp_columns_in_loop(&family), family.loop_k, false},  \
+        strip, first, end);                                                                   \
   }
 
-#define LIST_KERNEL(rows, columns, ...)                                                        \
-  {TP_QUOTE(KERNEL_NAME(rows, columns, __VA_ARGS__)), KERNEL_NAME(rows, columns, __VA_ARGS__), \
-   rows, columns},
+#define KERNEL_TRAITS
+
+#define LIST_KERNEL(height, width, ...)                       \
+  {.name = TP_QUOTE(KERNEL_NAME(height, width, __VA_ARGS__)), \
+   .run = KERNEL_NAME(height, width, __VA_ARGS__),            \
+   .rows = (height),                                          \
+   .columns = (width),                                        \
+   KERNEL_TRAITS##__VA_ARGS__},

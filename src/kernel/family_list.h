@@ -5,6 +5,7 @@
 
 #define TP_F32_FAMILIES(X) \
   X(f32) X(f32_thin) X(f32_transposing) X(f32_bf16w) X(f32_qc8w) X(f32_qc4w) X(f64)
+#define TP_WIDE_FAMILIES(X) X(f32_split)
 #define TP_F16_FAMILIES(X) X(f32_f16w)
 #define TP_I32_FAMILIES(X) X(i32)
 #define TP_DOT8_FAMILIES(X) X(i8) X(i8_qc4w) X(i8_qb4w)
@@ -20,7 +21,7 @@
 #define TP_FAMILIES(X)                                                              \
   TP_F32_FAMILIES(X) TP_F16_FAMILIES(X) TP_I32_FAMILIES(X) TP_DOT8_FAMILIES(X)      \
   TP_DOT16_FAMILIES(X) TP_DOTBF16_FAMILIES(X) TP_FHM_FAMILIES(X) TP_FP16ARITH_FAMILIES(X) \
-  TP_DOT4_FAMILIES(X)
+  TP_DOT4_FAMILIES(X) TP_WIDE_FAMILIES(X)
 // clang-format on
 
 #define TP_FAMILY_ID(name) tp_family_##name,

@@ -146,8 +146,8 @@ TP_INLINE void store_bytes(struct shape shape, tile_t sums, int32_t zero_point, 
 
 TP_NOINLINE void copy_rows(char* to, size_t to_stride, const char* from, size_t from_stride,
                            size_t rows, size_t bytes) {
-  for (size_t m = 0; m < rows; m++) {
-    memcpy(to + m * to_stride, from + m * from_stride, bytes);
+  for (size_t m = 0; m < rows; m++, to += to_stride, from += from_stride) {
+    v_copy_bytes(to, from, bytes);
   }
 }
 

@@ -38,6 +38,7 @@ struct tp_input_view {
   const char* data;
   size_t stride;
   size_t scales_offset;  // From a row's data to its f32 scale per block, if the family has those.
+  size_t terms_offset;   // From a block's scale to its term; see find_terms in struct tp_family.
   size_t block_stride;   // For quantized blocks, where a row's data is its first block's record.
   const struct xnn_quantization_params* quantization;  // By row, or NULL.
   const int32_t* offsets;                              // By row, or NULL. For 8-bit weights only.
@@ -59,6 +60,9 @@ struct tp_weights_view {
   tp_element scales_type;
   float zero_point;  // Of 4-bit weights that meet f32 input.
   bool has_factors;  // Of quantized blocks: block_size is a superblock. See quantized_layout.h.
+  // From a block's scale to the low 16 bits of its term, and from there to the high ones. Cut in
+  // two, terms lie as the scales do. 0 if the operands have none.
+  size_t terms_offset;
 };
 
 // What the sums start from: whole vectors of the sum type, or NULL for zeros.
@@ -104,12 +108,13 @@ struct tp_kernel {
   void (*run)(struct tp_strip* strip, size_t first, size_t end);
   uint8_t rows;
   uint8_t columns;
+  uint8_t identity_parts;  // Unless 0, two of each this many parts go through winograd.h.
 };
 
 // A family with blocks sums each block of k apart, scales that sum, and adds it to an f32 total.
 enum tp_block_scaling {
   tp_no_blocks,
-  tp_unscaled_blocks,  // The sums are f16, and blocks only keep them short.
+  tp_unscaled_blocks,  // The sums are f16, which blocks keep short, or else split over lanes.
   tp_weight_scales,
   tp_weight_and_input_scales,
   tp_quantized_blocks,  // As quantized_layout.h describes.
@@ -136,6 +141,13 @@ struct tp_family {
   enum tp_block_scaling scaling;
   size_t block_size;  // 0 without blocks, or if the weights bring their own.
   struct tp_level_form levels;
+  // Finds the term of each block of a row or a column, which Winograd's identity needs. NULL unless
+  // a kernel uses that.
+  void (*find_terms)(int32_t* terms, const int16_t* values, size_t k);
+
+  // Each value of a part has a lane of its own in every column, so a tile has part_k vectors of
+  // sums where others have one.
+  bool splits_columns;
 
   // The layout.
   uint8_t unit_bytes;      // Of one column in a packed row.
@@ -186,6 +198,11 @@ TP_INLINE int32_t tp_input_offset(const struct tp_family* family) {
 // weights they have no register left for it.
 TP_INLINE bool tp_can_offset_input(const struct tp_family* family) {
   return family->input_type == TP_U8 && family->weight_type == TP_I8;
+}
+
+// The columns that one vector of sums has while a kernel multiplies.
+TP_INLINE size_t tp_columns_in_loop(const struct tp_family* family) {
+  return family->splits_columns ? family->vector_columns / family->part_k : family->vector_columns;
 }
 
 TP_INLINE bool tp_reads_only_columns(const struct tp_family* family) {

@@ -3,11 +3,26 @@
 
 #include "src/kernel/blocks.h"
 
+TP_INLINE struct place first_place(struct shape shape, const struct tp_strip* strip, size_t row) {
+  return (struct place){row, 0,
+                        tp_min(strip->c.columns, shape.vectors * tp_columns_in_loop(&family))};
+}
+
 // Goes down the rows, and along them too if the strip is several tiles wide.
+TP_INLINE void move_on(struct shape shape, struct place* place, struct tp_strip* strip,
+                       const struct cursor* at) {
+  const size_t width = shape.vectors * tp_columns_in_loop(&family);
+  if (shape.vectors >= panel_vectors() && place->column + width < strip->c.columns) {
+    place->column += width;
+  } else {
+    strip->prefetch.address = at->prefetch.address;
+    place->column = 0;
+    place->row += shape.rows;
+  }
+}
+
 TP_INLINE void run_tiles(struct shape shape, struct tp_strip* strip, size_t first, size_t end) {
-  const size_t width = shape.vectors * family.vector_columns;
-  struct place place = {first, 0, tp_min(strip->c.columns, width)};
-  while (place.row < end) {
+  for (struct place place = first_place(shape, strip, first); place.row < end;) {
     struct cursor at;
     tile_t sums;
     open_cursor(shape, &at, strip, place);
@@ -18,12 +33,6 @@ TP_INLINE void run_tiles(struct shape shape, struct tp_strip* strip, size_t firs
       multiply_blocks(shape, sums, &at, strip);
     }
     finish_and_store(shape_of_totals(shape), sums, strip, place);
-    if (shape.vectors >= panel_vectors() && place.column + width < strip->c.columns) {
-      place.column += width;
-    } else {
-      strip->prefetch.address = at.prefetch.address;
-      place.column = 0;
-      place.row += shape.rows;
-    }
+    move_on(shape, &place, strip, &at);
   }
 }

@@ -5,6 +5,8 @@
 
 #include "src/kernel/tile.h"
 
+#define KERNEL_TRAITS_unpacking
+
 // clang-format off
 #define UNPACKING_PANEL V2
 #define UNPACKING_TILES(X)                                            \

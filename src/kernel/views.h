@@ -12,7 +12,8 @@ TP_INLINE struct tp_weights_view tp_view_rows(const struct tp_family* family, co
       family->block_size,
       TP_NONE,
       0,
-      false};
+      false,
+      0};
   return view;
 }
 

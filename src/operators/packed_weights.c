@@ -9,7 +9,7 @@
 #include "src/packing/panels.h"
 
 // Changes whenever packed bytes change meaning, since a caller's cache may outlive the library.
-enum { LAYOUT_VERSION = 2 };
+enum { LAYOUT_VERSION = 3 };
 
 static uint64_t hash_text(uint64_t hash, const char* text) {
   return tp_hash(hash, text, strlen(text));

@@ -10,6 +10,9 @@ enum { MIN_I16_K = 96, MIN_I16_N = 128 };
 // Adding up the lanes of a thin kernel's result costs as much as this many multiply-adds.
 enum { LANE_SUM_COST = 3 };
 
+// Past these sizes, adding up the lanes of split columns costs a large batch more than it is worth.
+enum { MIN_SPLIT_K = 96, MAX_SPLIT_N = 56 };
+
 // Some families add in an order, or round in a way, that depends on the instruction set.
 static bool may_differ_by_processor(const struct tp_layer* layer) {
   return (layer->flags & XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC) == 0;
@@ -66,6 +69,15 @@ static bool has_few_columns(const struct tp_family* thin, const struct tp_layer*
   const bool leaves_l1 = n * k * tp_type_bytes(thin->weight_type) > TP_L1_BYTES;
   const size_t multiply_adds = tp_divide_up(k, thin->part_k) * (leaves_l1 ? 2 : 1);
   return n * (multiply_adds + LANE_SUM_COST) + LANE_SUM_COST < k / usual->part_k * 7 / 8;
+}
+
+// One row needs a strip of four vectors to keep the multipliers half busy. Narrower strips matter
+// while they are a good share of the layer.
+static bool has_narrow_strips(const struct tp_family* split, const struct tp_layer* layer,
+                              const struct tp_weights_source* source) {
+  const size_t vectors = tp_divide_up(layer->n, split->vector_columns);
+  return source != NULL && may_differ_by_processor(layer) && layer->k >= MIN_SPLIT_K &&
+         layer->n <= MAX_SPLIT_N && vectors % 4 != 0;
 }
 
 // Weights that fit in L1 save nothing worth the work of widening them.
@@ -135,6 +147,7 @@ enum {
 const struct tp_format tp_formats[] = {
     //  weights input      family     when                packer       input stager
     ROW(f32,    FLOAT,     f32_thin,  has_few_columns,    as_they_are, converting),
+    ROW(f32,    FLOAT,     f32_split, has_narrow_strips,  as_they_are, converting),
     ROW(f32,    FLOAT,     i16,       wants_i16,          i16_blocks,  i16),
     ROW(f32,    FLOAT,     f32_bf16w, is_exact_in_bf16,   as_they_are, converting),
     ROW(f32,    FLOAT,     f32_f16w,  is_exact_in_f16,    as_they_are, converting),

@@ -117,7 +117,7 @@ const struct tp_input_stager tp_block_stager = {.write = write_blocks, .quantize
 
 static void write_i16(char* to, const struct tp_input_view* view, const struct tp_family* family,
                       const struct tp_matrix* a, size_t rows, size_t k) {
-  (void)family;
+  const struct tp_i16_form form = tp_i16_form_of(family, TP_I16_INPUT_FACTOR);
   struct patches patches;
   for (open_patches(&patches, a, rows, k); next_patch(&patches);) {
     const struct tp_rows* patch = &patches.current;
@@ -126,7 +126,14 @@ static void write_i16(char* to, const struct tp_input_view* view, const struct t
       float* scales = (float*)(void*)(row + view->scales_offset);
       tp_kernels.quantizer->to_i16_blocks(
           (int16_t*)(void*)row + patches.first_k, scales + patches.first_k / TP_I16_BLOCK,
-          patch->data + i * patch->stride, patch->type, patch->columns, TP_I16_INPUT_FACTOR);
+          patch->data + i * patch->stride, patch->type, patch->columns, form);
+    }
+    // After the whole patch, since loads that straddle recent stores would wait for them.
+    for (size_t i = 0; family->find_terms != NULL && i < patch->rows; i++) {
+      char* row = to + (patches.row + i) * view->stride;
+      int32_t* terms = (int32_t*)(void*)(row + view->scales_offset + view->terms_offset);
+      family->find_terms(terms + patches.first_k / TP_I16_BLOCK,
+                         (const int16_t*)(void*)row + patches.first_k, patch->columns);
     }
   }
 }
@@ -139,14 +146,18 @@ static size_t value_bytes(const struct tp_family* family, size_t k) {
   return tp_align(k, family->k_step) * tp_type_bytes(family->input_type);
 }
 
+// A row's values are followed by its scales and then by its terms, if the family has those.
+static size_t scale_bytes(const struct tp_family* family, size_t k) {
+  const bool has_scales = family->scaling == tp_weight_and_input_scales;
+  return has_scales ? tp_divide_up(k, TP_I16_BLOCK) * sizeof(float) : 0;
+}
+
 size_t tp_staged_stride(const struct tp_family* family, size_t k) {
   if (family->scaling == tp_quantized_blocks) {
     return tp_divide_up(k, TP_BLOCK_K) * tp_input_record_of(family).bytes;
   }
-  size_t bytes = value_bytes(family, k);
-  if (family->scaling == tp_weight_and_input_scales) {
-    bytes += tp_divide_up(k, family->block_size) * sizeof(float);
-  }
+  const size_t bytes =
+      value_bytes(family, k) + scale_bytes(family, k) * (family->find_terms != NULL ? 2 : 1);
   // An odd number of cache lines spreads the rows over all cache sets.
   return bytes <= (size_t)4 * TP_CACHE_LINE ? bytes
                                             : tp_align(bytes, TP_CACHE_LINE) | TP_CACHE_LINE;
@@ -187,6 +198,7 @@ void tp_stage_input(struct tp_input_view* view, char* to, const struct tp_family
   view->data = to;
   view->stride = stride;
   view->scales_offset = padded;
+  view->terms_offset = scale_bytes(family, k);
   view->lacks_offset = false;
   for (size_t row = 0; padded != used && row < rows; row++) {
     clear_padding(to + row * stride, used, padded);

@@ -30,7 +30,8 @@ extern const struct tp_input_stager tp_i16_stager;
 static inline bool tp_reads_in_place(const struct tp_family* family, const struct tp_matrix* a,
                                      size_t k) {
   const bool adds_offset = a->type == TP_I8 && tp_can_offset_input(family);
-  const bool takes_k = (k & (family->k_step - 1U)) == 0 || adds_offset || family->has_lanes_along_k;
+  const bool takes_k = (k & (family->k_step - 1U)) == 0 || adds_offset ||
+                       family->has_lanes_along_k || family->splits_columns;
   return (a->type == family->input_type || adds_offset) && a->column_stride == 1 && takes_k &&
          !family->pairs_rows;
 }

@@ -18,6 +18,7 @@ struct tp_layout {
 
   // Byte offsets, or 0 for an array that is absent. The last four are struct tp_finish's.
   size_t block_scales;
+  size_t block_terms;
   size_t start;
   size_t offset;
   size_t correction;
@@ -37,8 +38,10 @@ static inline size_t tp_k_granule(const struct tp_layout* layout) {
 
 // The panels of one group.
 struct tp_packed {
+  const struct tp_family* family;
   struct tp_panels weights;
   struct tp_panels block_scales;  // Its data is NULL if there are none.
+  size_t terms_offset;            // As in struct tp_weights_view.
 };
 
 static inline const void* tp_array_at(const char* group, size_t offset) {
@@ -47,9 +50,11 @@ static inline const void* tp_array_at(const char* group, size_t offset) {
 
 TP_INLINE struct tp_packed tp_open_packed(const struct tp_layout* layout, const char* group) {
   struct tp_packed packed;
+  packed.family = layout->family;
   packed.block_scales = packed.weights =
       tp_weight_panels(layout->family, (char*)group, layout->k, layout->n);
   packed.block_scales.data = (char*)tp_array_at(group, layout->block_scales);
+  packed.terms_offset = layout->block_terms != 0 ? layout->block_terms - layout->block_scales : 0;
   if (layout->block_scales != 0) {
     packed.block_scales.panel_columns = layout->family->panel_columns;
     packed.block_scales.type = layout->block_scales_type;
@@ -70,7 +75,8 @@ TP_INLINE struct tp_weights_view tp_view_packed(const struct tp_layout* layout,
                                  layout->block_size,
                                  layout->block_scales_type,
                                  (float)layout->weight_zero_point,
-                                 layout->has_factors};
+                                 layout->has_factors,
+                                 packed->terms_offset};
   if (packed->block_scales.data != NULL) {
     view.scales = tp_view_panels(&packed->block_scales, 0, column);
     view.scales.data += k / layout->block_size * view.scales.stride;

@@ -1,5 +1,7 @@
 #include "src/packing/packers.h"
 
+#include <string.h>
+
 #include "src/packing/copy.h"
 #include "src/registry/registry.h"
 #include "src/rows/quantizer.h"
@@ -49,20 +51,37 @@ void tp_pack_qb4w(const struct tp_packed* packed, const struct tp_weights_source
                  source->layer.n, false, work);
 }
 
+enum { GATHERED_BLOCKS = TP_GATHERED_BYTES / sizeof(uint16_t) / TP_I16_BLOCK };
+
+// `columns` holds some of k of a panel's columns, whose scales are at `scales`.
+static void pack_terms(const struct tp_packed* packed, const struct tp_panel* scales,
+                       const struct tp_rows* columns) {
+  for (size_t column = 0; column < columns->rows; column++) {
+    int32_t terms[GATHERED_BLOCKS];
+    packed->family->find_terms(terms, (const void*)(columns->data + column * columns->stride),
+                               columns->columns);
+    for (size_t block = 0; block * TP_I16_BLOCK < columns->columns; block++) {
+      char* scale = scales->data + block * scales->stride + column * sizeof(uint16_t);
+      memcpy(scale + packed->terms_offset, &terms[block], sizeof(uint16_t));
+      memcpy(scale + 2 * packed->terms_offset, (char*)&terms[block] + 2, sizeof(uint16_t));
+    }
+  }
+}
+
 // Quantizes some of k of one panel's columns, which `rows` holds.
 static void pack_i16_rows(const struct tp_packed* packed, const struct tp_rows* rows,
                           size_t first_k, size_t column, char* work) {
-  char* quantized = work + TP_PACKING_BYTES / 2;
-  float scales[TP_MAX_STRIP_COLUMNS][TP_GATHERED_BYTES / sizeof(uint16_t) / TP_I16_BLOCK];
+  const struct tp_i16_form form = tp_i16_form_of(packed->family, TP_I16_WEIGHTS_FACTOR);
+  char* levels = work + TP_PACKING_BYTES / 2;
+  float scales[TP_MAX_STRIP_COLUMNS][GATHERED_BLOCKS];
   for (size_t row = 0; row < rows->rows; row++) {
-    tp_kernels.quantizer->to_i16_blocks((int16_t*)(void*)(quantized + row * TP_GATHERED_STRIDE),
+    tp_kernels.quantizer->to_i16_blocks((int16_t*)(void*)(levels + row * TP_GATHERED_STRIDE),
                                         scales[row], rows->data + row * rows->stride, rows->type,
-                                        rows->columns, TP_I16_WEIGHTS_FACTOR);
+                                        rows->columns, form);
   }
+  const struct tp_rows quantized = {levels, TP_GATHERED_STRIDE, rows->rows, rows->columns, TP_I16};
   const struct tp_panel panel = tp_panel_at(&packed->weights, first_k, column);
-  tp_kernels.packer->transpose(
-      &panel, &(struct tp_rows){quantized, TP_GATHERED_STRIDE, rows->rows, rows->columns, TP_I16},
-      false);
+  tp_kernels.packer->transpose(&panel, &quantized, false);
 
   const struct tp_values wide = {TP_F32, scales, 1, TP_COUNT(scales[0])};
   const struct tp_rows narrow = tp_columns_as_rows(
@@ -70,6 +89,9 @@ static void pack_i16_rows(const struct tp_packed* packed, const struct tp_rows* 
   const struct tp_panel scale_panel =
       tp_panel_at(&packed->block_scales, first_k / TP_I16_BLOCK, column);
   tp_kernels.packer->transpose(&scale_panel, &narrow, false);
+  if (packed->terms_offset != 0) {
+    pack_terms(packed, &scale_panel, &quantized);
+  }
 }
 
 void tp_pack_i16_blocks(const struct tp_packed* packed, const struct tp_weights_source* source,

@@ -106,7 +106,10 @@ static void pad_rows(const struct tp_panels* panels, size_t k) {
 
 void tp_pack_panels(const struct tp_panels* panels, const struct tp_values* values, size_t k,
                     size_t n, bool is_cold, char* work) {
-  if (values->column_stride == 1 && values->k_stride != 1 && panels->unit_bytes <= sizeof(double)) {
+  const size_t bits = tp_type_bits(panels->type);
+  const bool can_interleave =
+      8 * panels->unit_bytes == bits || (bits <= 16 && panels->unit_bytes <= sizeof(double));
+  if (values->column_stride == 1 && values->k_stride != 1 && can_interleave) {
     pack_by_interleaving(panels, values, k, n, work);
   } else {
     pack_by_transposing(panels, values, k, n, is_cold, work);

@@ -58,8 +58,10 @@ struct tp_layout tp_lay_out(const struct tp_weights_source* source, struct tp_me
       .bytes = tp_align(tp_max(tp_panels_bytes(&panels), 1), TP_CACHE_LINE),
   };
   if (tp_has_block_scales(family)) {
-    const size_t blocks = tp_divide_up(layout.k, layout.block_size);
-    layout.block_scales = append(&layout, true, panels.columns * blocks * sizeof(uint16_t));
+    const size_t blocks = panels.columns * tp_divide_up(layout.k, layout.block_size);
+    const size_t scale_bytes = tp_align(blocks * sizeof(uint16_t), TP_CACHE_LINE);
+    layout.block_scales = append(&layout, true, scale_bytes);
+    layout.block_terms = append(&layout, family->find_terms != NULL, 2 * scale_bytes);
   }
   const size_t bytes = tp_align(layer->n, family->vector_columns) * sizeof(float);
   const bool is_dynamic = layer->form == tp_dynamic_input;
@@ -148,7 +150,8 @@ static void add_float_terms(const struct tp_weights_source* source, const struct
   }
 }
 
-// Caches compare whole groups, so no byte may be left undefined.
+// Caches compare whole groups, so no byte may be left undefined. This comes before the packer,
+// which also writes the terms.
 static void clear_around_panels(const struct tp_layout* layout, const struct tp_packed* packed,
                                 char* group) {
   size_t end = tp_panels_bytes(&packed->weights);
@@ -162,8 +165,8 @@ static void clear_around_panels(const struct tp_layout* layout, const struct tp_
 static void pack_group(const struct tp_weights_source* source, const struct tp_layout* layout,
                        const struct tp_values* values, char* group, char* work) {
   const struct tp_packed packed = tp_open_packed(layout, group);
-  layout->format->pack(&packed, source, values, work);
   clear_around_panels(layout, &packed, group);
+  layout->format->pack(&packed, source, values, work);
   if (layout->correction != 0) {
     cancel_zero_point(layout, &packed, 1, group + layout->correction, work);
   } else if (layout->offset != 0) {

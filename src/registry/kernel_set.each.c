@@ -35,6 +35,9 @@ const struct tp_kernel_set TP_FOR_ISA(tp_kernels) = {
     .dots = &TP_FOR_ISA(tp_dot_loops),
     .normalizer = &TP_FOR_ISA(tp_normalizer),
 #endif
+#ifdef TP_GROUP_wide
+    TP_WIDE_FAMILIES(LIST_FAMILY)
+#endif
 #ifdef TP_GROUP_i32
     TP_I32_FAMILIES(LIST_FAMILY)
 #endif

@@ -4,3 +4,6 @@
 
 #define TP_I16_MAX_NORM 46300.0F
 #define TP_I16_MAX_LEVEL 32767.0F
+
+// Winograd's identity adds a level of one operand to a level of the other.
+#define TP_I16_MAX_ADDED_LEVEL 16383.0F

@@ -1,6 +1,5 @@
 #include "src/rows/quantizer.h"
 
-#include "src/rows/i16_limits.h"
 #include "src/simd/integer.h"
 
 TP_INLINE vf32 load(tp_element type, const char* row, size_t index, size_t count) {
@@ -106,7 +105,7 @@ static void to_qd8(void* to, size_t to_stride, tp_element to_type, const struct 
 
 // The least step that keeps a block within i16_limits.h, or NaN if a value is not finite. The step
 // is 0 if the squares left the range of f32, or if there are only zeros.
-TP_INLINE float measure_block(tp_element type, const char* block, size_t count) {
+TP_INLINE float measure_block(tp_element type, const char* block, size_t count, float max_level) {
   vf32 sizes = {0}, squares = {0};
   for (size_t i = 0; i < count; i += LANES) {
     const vf32 v =
@@ -121,13 +120,13 @@ TP_INLINE float measure_block(tp_element type, const char* block, size_t count) 
   if (largest < 0x1p-40F || largest > 0x1p56F) {
     return 0;
   }
-  const float by_norm = norm * (1 / TP_I16_MAX_NORM), by_largest = largest * (1 / TP_I16_MAX_LEVEL);
+  const float by_norm = norm * (1 / TP_I16_MAX_NORM), by_largest = largest * (1 / max_level);
   return tp_round_up_to_bf16(by_norm > by_largest ? by_norm : by_largest);
 }
 
 // Quantizes a copy of the block that a power of two has brought nearer to 1. Returns the scale.
 TP_NOINLINE float quantize_extreme_block(int16_t* to, const char* block, tp_element type,
-                                         size_t count, float scale_factor) {
+                                         size_t count, struct tp_i16_form form) {
   vf32 copy[TP_I16_BLOCK / LANES], sizes = {0};
   for (size_t i = 0; i < count; i += LANES) {
     copy[i / LANES] = FOR_FLOAT_TYPE(load, type, block, i, tp_min(count - i, LANES));
@@ -138,34 +137,35 @@ TP_NOINLINE float quantize_extreme_block(int16_t* to, const char* block, tp_elem
     copy[i / LANES] *= shift;
   }
   // A scale under FLT_MIN would be flushed to zero.
-  const float least_step = FLT_MIN * fmaxf(shift / scale_factor, 1);
-  const float step = fmaxf(measure_block(TP_F32, (const char*)copy, count), least_step);
+  const float least_step = FLT_MIN * fmaxf(shift / form.scale_factor, 1);
+  const float step =
+      fmaxf(measure_block(TP_F32, (const char*)copy, count, form.max_level), least_step);
   map_row(TP_F32, (char*)to, TP_I16, (const char*)copy, count, 1.0F / step, 0, 0);
-  return step * (scale_factor / shift);
+  return step * (form.scale_factor / shift);
 }
 
 // Two loops, so that one block's long wait for its step overlaps the next block's.
 TP_INLINE void to_i16_blocks_as(tp_element type, int16_t* to, float* scales, const char* row,
-                                size_t count, float scale_factor) {
+                                size_t count, struct tp_i16_form form) {
   for (size_t i = 0; i < count; i += TP_I16_BLOCK) {
-    scales[i / TP_I16_BLOCK] =
-        measure_block(type, row + i * tp_type_bytes(type), tp_min(count - i, TP_I16_BLOCK));
+    scales[i / TP_I16_BLOCK] = measure_block(type, row + i * tp_type_bytes(type),
+                                             tp_min(count - i, TP_I16_BLOCK), form.max_level);
   }
   for (size_t i = 0; i < count; i += TP_I16_BLOCK, scales++) {
     const char* block = row + i * tp_type_bytes(type);
     const size_t size = tp_min(count - i, TP_I16_BLOCK);
     if (*scales == 0) {
-      *scales = quantize_extreme_block(to + i, block, type, size, scale_factor);
+      *scales = quantize_extreme_block(to + i, block, type, size, form);
     } else {
       map_row(type, (char*)(to + i), TP_I16, block, size, 1.0F / *scales, 0, 0);
-      *scales *= scale_factor;
+      *scales *= form.scale_factor;
     }
   }
 }
 
 static void to_i16_blocks(int16_t* to, float* scales, const void* row, tp_element type,
-                          size_t count, float scale_factor) {
-  FOR_FLOAT_TYPE(to_i16_blocks_as, type, to, scales, row, count, scale_factor);
+                          size_t count, struct tp_i16_form form) {
+  FOR_FLOAT_TYPE(to_i16_blocks_as, type, to, scales, row, count, form);
 }
 
 const struct tp_row_quantizer TP_FOR_ISA(tp_quantizer) = {"quantize__" TP_QUOTE(TP_ISA),

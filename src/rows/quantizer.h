@@ -7,6 +7,7 @@
 
 #include "src/kernel/kernel.h"
 #include "src/rows/converter.h"
+#include "src/rows/i16_limits.h"
 
 struct tp_range {
   float lowest;
@@ -41,6 +42,18 @@ static inline struct xnn_quantization_params tp_qd8_params(struct tp_range range
 #define TP_I16_INPUT_FACTOR 0x1p11F
 #define TP_I16_WEIGHTS_FACTOR 0x1p-11F
 
+// How an operand of the i16 family is quantized.
+struct tp_i16_form {
+  float scale_factor;  // One of the two above.
+  float max_level;
+};
+
+static inline struct tp_i16_form tp_i16_form_of(const struct tp_family* family,
+                                                float scale_factor) {
+  return (struct tp_i16_form){
+      scale_factor, family->find_terms != NULL ? TP_I16_MAX_ADDED_LEVEL : TP_I16_MAX_LEVEL};
+}
+
 struct tp_row_quantizer {
   const char* name;
 
@@ -52,8 +65,8 @@ struct tp_row_quantizer {
                  const struct xnn_quantization_params* params);
 
   // Stores the row as int16, such that the dot product of any two blocks fits in 32 bits. A block's
-  // scale is its step times `scale_factor`, one of the two above. It is exact in bf16, or NaN if a
-  // value is not finite.
+  // scale is its step times the form's factor. It is exact in bf16, or NaN if a value is not
+  // finite.
   void (*to_i16_blocks)(int16_t* to, float* scales, const void* row, tp_element type, size_t count,
-                        float scale_factor);
+                        struct tp_i16_form form);
 };

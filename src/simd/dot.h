@@ -4,6 +4,7 @@
 //   v_dot_nibbles(p, high)   the same from the low or high nibbles, times 16
 //   v_dot_i8(sums, w, a)     `a` repeats 32 bits of DOT_INPUT_TYPE
 //   v_dot_i16(sums, w, a)    pairs of int16 (x86 only)
+//   v_dot_i16_spending(...)  the same, where `a` is not needed again and so lends its register
 #pragma once
 
 #include "src/simd/integer.h"
@@ -38,6 +39,8 @@ TP_INLINE vu32 v_dot_i16(vu32 sums, vu32 w, vu32 a) {
   return sums;
 }
 
+TP_INLINE vu32 v_dot_i16_spending(vu32 sums, vu32 w, vu32 a) { return v_dot_i16(sums, w, a); }
+
 #else
 
 // vpmaddubsw saturates on full-range int8, so both operands are widened to 16 bits.
@@ -61,6 +64,11 @@ TP_INLINE vu32 v_dot_nibbles(const char* p, bool high) {
 TP_INLINE vu32 v_dot_i16(vu32 sums, vu32 w, vu32 a) {
   vu32 products;
   __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sums), "=&v"(products) : "v"(a), "v"(w));
+  return sums;
+}
+
+TP_INLINE vu32 v_dot_i16_spending(vu32 sums, vu32 w, vu32 a) {
+  __asm__("vpmaddwd %2, %1, %1; vpaddd %1, %0, %0" : "+v"(sums), "+v"(a) : "v"(w));
   return sums;
 }
 #endif

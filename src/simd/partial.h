@@ -14,6 +14,17 @@ TP_INLINE void copy_partial(char* to, const char* from, size_t n) {
   }
 }
 
+// For a few vectors at most, this is quicker than a call to memcpy(). The empty asm keeps it from
+// becoming one.
+TP_INLINE void v_copy_bytes(char* to, const char* from, size_t n) {
+  TP_NO_UNROLL
+  for (; n >= SIMD_BYTES; n -= SIMD_BYTES, to += SIMD_BYTES, from += SIMD_BYTES) {
+    __asm__("" : "+r"(from));
+    memcpy(to, from, SIMD_BYTES);
+  }
+  copy_partial(to, from, n);
+}
+
 TP_NOINLINE vu32 load_partial(const void* p, size_t n) {
   vu32 v = {0};
   copy_partial((char*)&v, p, n);

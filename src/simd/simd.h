@@ -4,6 +4,7 @@
 // lanes of all ones or all zeros. The header of each instruction set adds:
 //
 //   v_load_bytes(p, n), v_store_bytes(p, v, n)   the first n bytes; the rest load as zero
+//   v_copy_bytes(to, from, n)                    up to a few vectors
 //   v_widen_{u8,i8,u16,f16}(bytes)               the first LANES elements, one per lane
 //   v_widen_i8_to_i16(bytes)                     the first 2 * LANES elements
 //   v_narrow_{u8,u16,f16}(v)                     the reverse; integers are truncated
@@ -68,6 +69,7 @@ typedef uint32_t vu32 __attribute__((vector_size(SIMD_BYTES)));
 #endif
 #define LANE_SAME(lane, x) (x)
 #define LANE_PLUS(lane, x) ((lane) + (x))
+#define LANE_MODULO(lane, x) ((lane) % (x))
 #define LANE_ACROSS(lane, distance) (((lane) ^ (distance)) % LANES)
 #define LANE_ZIPPED(lane, first) ((first) + (lane) / 2 + (lane) % 2 * LANES)
 
@@ -155,6 +157,14 @@ TP_INLINE vu32 v_load_splat(const void* p) {
   float bits;  // As a float, this is a pure load on x86.
   memcpy(&bits, p, sizeof(bits));
   return (vu32)v_splat(bits);
+}
+
+// The same for 64 bits, which no arithmetic may touch, since they need not be a number.
+TP_INLINE vu32 v_load_splat_64(const void* p) {
+  double bits;
+  memcpy(&bits, p, sizeof(bits));
+  const vf64 first = {bits};
+  return __builtin_shufflevector((vu32)first, (vu32)first, EACH_LANE(LANE_MODULO, 2));
 }
 
 TP_INLINE vu32 v_narrow_bf16(vf32 v) {

@@ -86,3 +86,27 @@ TP_INLINE vu32 v_add_lanes(tp_element type, size_t count, const vu32* sums) {
   }
   return totals;
 }
+
+#define LANE_OF_PAIRS(lane, first) \
+  ((lane) / 4 * 4 + (lane) % 2 * 2 + (first) + (lane) % 4 / 2 * LANES)
+#define LANE_TRANSPOSED(lane, side) ((lane) % (side) * (side) + (lane) / (side))
+
+// Within each group of four lanes: a0 + a1, a2 + a3, b0 + b1, b2 + b3.
+TP_INLINE vf32 add_pairs(vf32 a, vf32 b) {
+  return __builtin_shufflevector(a, b, EACH_LANE(LANE_OF_PAIRS, 0)) +
+         __builtin_shufflevector(a, b, EACH_LANE(LANE_OF_PAIRS, 1));
+}
+
+// Takes LANES / 4 vectors of f32 as one row, and adds up each LANES / 4 neighbours in it.
+TP_INLINE vf32 v_add_neighbours(const vu32* vectors) {
+#if SIMD_LANES == 16
+  const vf32 sums = add_pairs(add_pairs((vf32)vectors[0], (vf32)vectors[1]),
+                              add_pairs((vf32)vectors[2], (vf32)vectors[3]));
+  return __builtin_shufflevector(sums, sums, EACH_LANE(LANE_TRANSPOSED, 4));
+#elif SIMD_LANES == 8
+  const vf64 pairs = (vf64)add_pairs((vf32)vectors[0], (vf32)vectors[1]);
+  return (vf32)__builtin_shufflevector(pairs, pairs, 0, 2, 1, 3);
+#else
+  return (vf32)vectors[0];
+#endif
+}
