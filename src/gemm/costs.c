@@ -28,13 +28,14 @@ static float stream_penalty(const struct tp_family* family, size_t columns) {
   return columns > family->panel_columns ? 1.1F : 1;
 }
 
-// The cheapest cover of some rows is one tile, and then the cheapest cover of the rest.
+// The cheapest cover of some rows is one tile, and then the cheapest cover of the rest. A single
+// tile wins a close call, since it meets cold weights evenly as they arrive.
 static void schedule_last_rows(struct tp_schedule* schedule, const struct tp_family* family,
                                const struct tp_kernel_cost* costs, size_t columns) {
   struct tp_kernel_cost best[TP_SCHEDULED_ROWS + 1] = {{0, 0}};
   for (size_t rows = 1; rows <= TP_SCHEDULED_ROWS; rows++) {
     size_t first = 0;
-    best[rows].slope = INFINITY;
+    float lowest = INFINITY;
     for (size_t i = 0; i < family->kernel_count; i++) {
       const struct tp_kernel* kernel = &family->kernels[i];
       if (kernel->columns != columns || kernel->rows > rows ||
@@ -44,7 +45,9 @@ static void schedule_last_rows(struct tp_schedule* schedule, const struct tp_fam
       const struct tp_kernel_cost rest = best[rows - kernel->rows];
       const struct tp_kernel_cost total = {costs[i].slope + rest.slope,
                                            costs[i].intercept + rest.intercept};
-      if (typical(total) <= typical(best[rows])) {
+      const float time = typical(total) * (kernel->rows == rows ? 0.95F : 1);
+      if (time <= lowest) {
+        lowest = time;
         best[rows] = total;
         first = i;
       }

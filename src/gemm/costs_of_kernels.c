@@ -90,10 +90,13 @@ static float soft_maximum(float a, float b, float c) {
 }
 
 // With an addition for each multiplication, some additions land in a multiplier's pipe and hold it
-// up. Zen 3 then starts 3.2 instructions in a cycle, and not 4.
+// up. Of 4 instructions a cycle, Zen 3 then starts 3.2, or 3.55 with the identity.
 static float crowding(const struct tp_core* core, const struct tp_family* family,
                       const struct tp_kernel* kernel) {
-  return core->adders != 0 && adds_products_apart(family) && kernel->identity_parts == 0 ? 1.2F : 1;
+  if (core->adders == 0 || !adds_products_apart(family)) {
+    return 1;
+  }
+  return 4 / (kernel->identity_parts != 0 ? 3.55F : 3.2F);
 }
 
 struct tp_kernel_cost tp_derive_cost(const struct tp_core* core, const struct tp_family* family,
