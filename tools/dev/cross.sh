@@ -6,8 +6,10 @@ cross_build() {
   local folder=build/cross/$1 zig
   zig=$(echo "$root"/build/python-cross/lib/*/site-packages/ziglang/zig)
   local compiler=("$root/tools/dev/zig.sh" "$zig" cc -target "$1" -O2 -g0)
-  # zig takes minutes to build a static musl, and no time for a shared one.
-  [[ $1 != *-musl ]] || compiler+=(-dynamic)
+  # zig takes minutes to build a static musl or MinGW's C library, so neither is asked of it.
+  local linker=("${compiler[@]}") libraries=()
+  [[ $1 != *-musl ]] || linker+=(-dynamic)
+  [[ $1 != *-windows-* ]] || linker=(x86_64-w64-mingw32-gcc -O2) libraries=(-lucrt)
 
   # Only the headers of pthreadpool and cpuinfo are at hand, so empty functions stand in for them.
   # Every other name must come from the library itself or from the target's C library.
@@ -18,18 +20,19 @@ cross_build() {
 
   quietly cmake -G Ninja -B "$folder" "${@:2}" -DCMAKE_SYSTEM_PROCESSOR="${1%%-*}" \
     -DCMAKE_C_COMPILER="$(IFS=';' && echo "${compiler[*]}")" \
+    -DCMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY \
     -DCMAKE_AR="$(command -v llvm-ar-19)" -DCMAKE_RANLIB="$(command -v llvm-ranlib-19)" \
     -D{cpuinfo,pthreadpool,fp16}_INCLUDE_DIR="$root/$folder/include" \
     -D{cpuinfo,pthreadpool}_LIBRARY=unused -DTILEPACK_BUILD_{QUEUE,EXAMPLES,TESTS}=OFF \
     -DTILEPACK_WERROR="${WERROR:-OFF}"
   ninja -C "$folder" -j "$jobs" tilepack >&2
-  quietly "${compiler[@]}" -Iinclude -I"$folder/include" test/consumer/client.c \
-    "$folder/stand_ins.c" "$folder/libtilepack.a" -o "$folder/client"
+  quietly "${linker[@]}" -Iinclude -I"$folder/include" test/consumer/client.c \
+    "$folder/stand_ins.c" "$folder/libtilepack.a" "${libraries[@]}" -o "$folder/client"
   echo "$1 compiles and links"
 }
 
 cross() {
-  need "${core_packages[@]}" llvm-19
+  need "${core_packages[@]}" llvm-19 gcc-mingw-w64-x86-64-win32
   need_python cross tools/dev/requirements-cross.txt
   export ZIG_GLOBAL_CACHE_DIR=$root/build/cross/zig ZIG_LOCAL_CACHE_DIR=$root/build/cross/zig
   cross_build aarch64-macos -DCMAKE_SYSTEM_NAME=Darwin -DCMAKE_INSTALL_NAME_TOOL=unused

@@ -62,21 +62,26 @@ test_arm() {
   awk -f tools/dev/kernels_run.awk "build/$variant/Testing/Temporary/LastTest.log"
 }
 
-# test_bazel [BAZEL OPTIONS...]: `bazel test //...`, with Debian's Bazel unless another is named.
-test_bazel() {
+# run_bazel PROGRAM COMMAND ARGUMENTS...
+run_bazel() {
   need "${test_packages[@]}" bazel-bootstrap bazel-skylib
-  CC=/usr/lib/ccache/gcc "${1:-/usr/bin/bazel}" --batch test //... "${@:2}" --jobs="$jobs" \
+  CC=/usr/lib/ccache/gcc "$1" --batch "${@:2}" --jobs="$jobs" \
     --test_output=errors --noshow_progress --nosandbox_debug --nosubcommands \
     --action_env=CCACHE_DIR --sandbox_writable_path="$CCACHE_DIR" --symlink_prefix=/
 }
 
+test_bazel() { run_bazel /usr/bin/bazel test //...; }
+
+# Versions of Bazel differ in how they read the rules, so one test is enough to build and run.
 test_bazel7() {
   local folder=$root/build/bazel7
   if [[ ! -x $folder/bin/bazel ]]; then
     command -v micromamba >/dev/null || die "Bazel 7 comes from conda-forge, through micromamba"
     quietly micromamba create -y -p "$folder" -c conda-forge bazel=7
   fi
-  CONDA_PREFIX=$folder JAVA_HOME=$folder/lib/jvm test_bazel "$folder/bin/bazel" --noenable_bzlmod
+  local -x CONDA_PREFIX=$folder JAVA_HOME=$folder/lib/jvm
+  run_bazel "$folder/bin/bazel" build --nobuild --noenable_bzlmod //...
+  run_bazel "$folder/bin/bazel" test --noenable_bzlmod //examples/gpt2/...
 }
 
 # fuzz [SECONDS]: without a time, a fixed number of inputs from a fixed seed.
