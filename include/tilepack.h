@@ -163,6 +163,10 @@ enum xnn_status tp_pack_gguf_weights(enum tp_gguf_type type, size_t k, size_t n,
 // that is tied to them needs.
 enum xnn_status tp_read_weights_row(const struct tp_weights* weights, size_t row, float* values);
 
+// Gives back, byte for byte, the blocks of this type that tp_pack_gguf_weights() was given.
+enum xnn_status tp_unpack_gguf_weights(enum tp_gguf_type type, const struct tp_weights* weights,
+                                       void* blocks);
+
 // ---- Fused matrix multiply ----
 //
 // tp_gemm() applies a list of steps to an m x n matrix of sums `s`, one tile at a

@@ -63,6 +63,26 @@ TEST(Gguf, TheIdentityMatrixAndReadingRowsGiveEveryWeightExactly) {
   }
 }
 
+TEST(Gguf, UnpackingGivesTheFilesBytesAndRefusesAnotherType) {
+  Random random(9);
+  for (const GgufFormat& format : kGgufFormats) {
+    SCOPED_TRACE(format.name);
+    for (const size_t k : {format.block_k, size_t{512}}) {
+      const GgufMatrix matrix(format, k, Light() ? 3 : 37), copy(format, k, matrix.n);
+      matrix.Randomize(random);
+      Owned<tp_weights> weights;
+      ASSERT_OK(Pack(matrix, weights.out()));
+      ASSERT_OK(tp_unpack_gguf_weights(format.type, weights.get(), copy.blocks.data()));
+      EXPECT_TRUE(copy.blocks.SameBits(matrix.blocks));
+      for (const GgufFormat& other : kGgufFormats) {
+        if (other.type == format.type) continue;
+        EXPECT_EQ(tp_unpack_gguf_weights(other.type, weights.get(), copy.blocks.data()),
+                  xnn_status_invalid_parameter);
+      }
+    }
+  }
+}
+
 TEST(Gguf, ARowHasTheSameBitsInAnyBatchOnAnyThreads) {
   Random random(2);
   for (const GgufFormat& format : kGgufFormats) {

@@ -8,6 +8,7 @@
 #include "src/operators/packed_weights.h"
 #include "src/packing/block_weights.h"
 #include "src/packing/quantize_weights.h"
+#include "src/packing/unpack_blocks.h"
 #include "src/registry/registry.h"
 
 // ---- Checks ----
@@ -208,5 +209,23 @@ enum xnn_status tp_read_weights_row(const struct tp_weights* weights, size_t row
   const tp_float_mode caller = tp_enter_kernel_float_mode();
   tp_read_block_column(layout, weights->data, row, values);
   tp_write_float_mode(caller);
+  return xnn_status_success;
+}
+
+enum xnn_status tp_unpack_gguf_weights(enum tp_gguf_type type, const struct tp_weights* weights,
+                                       void* blocks) {
+  TP_TRY(tp_check_pointer(weights, "weights"));
+  TP_TRY(tp_check_pointer(blocks, "blocks"));
+  const struct tp_layout* layout = &weights->layout;
+  struct tp_block_source file;
+  TP_TRY(describe_gguf(&file, type, layout->k, layout->n, blocks));
+  const struct tp_layout expected = lay_out(&file);
+  if (layout->family != expected.family || layout->has_factors != expected.has_factors ||
+      layout->block_scales_type != expected.block_scales_type) {
+    return TP_FAIL(invalid_parameter, "the weights were not packed from %s", file.format->name);
+  }
+  TP_TRY(tp_check_apart(footprint_of_blocks(&file), "blocks",
+                        tp_array_footprint(weights->data, layout->bytes), "the packed weights"));
+  tp_unpack_blocks(file.format, layout, weights->data, blocks);
   return xnn_status_success;
 }

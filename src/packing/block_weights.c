@@ -318,3 +318,24 @@ void tp_read_block_column(const struct tp_layout* layout, const char* packed, si
     }
   }
 }
+
+void tp_read_block_parts(const struct tp_layout* layout, const char* packed, size_t column,
+                         size_t block, struct tp_block_parts* parts) {
+  const struct tp_level_form* form = &layout->family->levels;
+  const struct tp_packed panels = tp_open_packed(layout, packed);
+  const struct column units = column_of(layout, &panels.weights, column);
+  const struct column records = column_of(layout, &panels.block_scales, column);
+  const size_t k = layout->has_factors ? TP_SUPERBLOCK_K : TP_BLOCK_K;
+  for (size_t i = 0; i < k; i += 4) {
+    write_bits(parts->levels + i, read_quad(layout->family, units, block * k + i), 4);
+  }
+  for (size_t i = 0; layout->has_factors && i < tp_factor_bytes(form); i++) {
+    memcpy(parts->factors + i, field_at(records, block, tp_factors_offset(form, TP_F16) + i, 1), 1);
+  }
+  const size_t bytes = tp_type_bytes(layout->block_scales_type);
+  memcpy(parts->scales, field_at(records, block, 0, bytes), bytes);
+  if (form->has_minimums) {
+    const uint32_t sign = layout->has_factors ? 0x8000 : 0;
+    write_bits(parts->scales + bytes, read_bits(field_at(records, block, bytes, 2), 2) ^ sign, 2);
+  }
+}

@@ -36,3 +36,13 @@ void tp_pack_blocks(const struct tp_block_source* source, const struct tp_layout
 // Gives the k weights of one column.
 void tp_read_block_column(const struct tp_layout* layout, const char* packed, size_t column,
                           float* weights);
+
+// A GGUF block as its format's decoder leaves it, with the scale and any minimum as in the file.
+struct tp_block_parts {
+  uint8_t levels[TP_SUPERBLOCK_K];
+  uint8_t factors[16];
+  uint8_t scales[4];
+};
+
+void tp_read_block_parts(const struct tp_layout* layout, const char* packed, size_t column,
+                         size_t block, struct tp_block_parts* parts);
