@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154
 # Packages and build folders. ./dev sources this from the root of the checkout.
 
 root=$PWD
@@ -116,6 +116,8 @@ configure() {
   local clang=(-DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19)
   local sanitized=("-DTILEPACK_SANITIZE=address,undefined" "-DTILEPACK_INSTRUCTION_SETS=$(runnable_sets)")
   local library_only=(-DTILEPACK_BUILD_TESTS=OFF -DTILEPACK_BUILD_EXAMPLES=OFF)
+  local ggml=(-DTILEPACK_BUILD_GGML=ON -DTILEPACK_BUILD_QUEUE=OFF
+    "-DTILEPACK_INSTRUCTION_SETS=$(runnable_sets)")
   local cross=(--toolchain cmake/aarch64.cmake -DCMAKE_FIND_ROOT_PATH="$root/build/sysroot")
   local x86_cpus="Nehalem;SandyBridge;Haswell" arm_cpus="cortex-a53;cortex-a76;max"
   [[ $architecture == x86_64 ]] || x86_cpus=$arm_cpus
@@ -153,6 +155,15 @@ configure() {
     tsan) # Threads share work alike on every set. Unlike clang, gcc checks whole vectors.
       need "${test_packages[@]}"
       options+=("$tests" -DTILEPACK_SANITIZE=thread "-DTILEPACK_INSTRUCTION_SETS=avx2;neon")
+      ;;
+    llama) # For the llama.cpp that the caller has found.
+      need "${core_packages[@]}"
+      options+=("${library_only[@]}" "${ggml[@]}" -Dggml_DIR="$ggml_dir")
+      ;;
+    llama-test)
+      need "${core_packages[@]}" g++ libgtest-dev
+      need_conda_llama
+      options+=("$tests" "${ggml[@]}" -Dggml_DIR="$conda_llama/lib/cmake/ggml")
       ;;
     arm)
       need_arm_sysroot

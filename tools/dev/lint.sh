@@ -47,6 +47,10 @@ lint() {
     configure arm-clang
     databases+=(build/arm-clang)
   fi
+  if [[ " ${files[*]}" == *" ggml/"* ]]; then
+    configure llama-test
+    databases+=(build/llama-test)
+  fi
 
   on_files '\.(c|cc|h|cl)$' clang-format-19 --dry-run -Werror
   check_layers || failed=1

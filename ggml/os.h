@@ -1,0 +1,18 @@
+// The back end's calls to the operating system.
+#pragma once
+
+#include <stddef.h>
+
+// Zeroed memory that takes no room until it is written, and then in huge pages. NULL on failure.
+void* map_memory(size_t bytes);
+void unmap_memory(void* memory, size_t bytes);
+
+// For mapped memory of which only scattered parts will be written.
+void use_small_pages(void* memory, size_t bytes);
+
+// If these bytes are a mapped file's, gives up their pages, which come back when they are next
+// read.
+void release_file_pages(const void* data, size_t bytes);
+
+size_t usable_cores(void);
+void yield_core(void);
