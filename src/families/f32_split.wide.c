@@ -7,9 +7,9 @@
 #define SPLIT (LANES / 4)
 
 #if SIMD_LANES == 16
-#define TILES(X) X(1, V2) X(2, V2) X(1, V1) X(2, V1) X(3, V1) X(4, V1) X(6, V1)
+#define TILES(X) X(1, V2) X(2, V2) X(1, V1) X(2, V1) X(3, V1) X(4, V1) X(5, V1) X(6, V1)
 #else
-#define TILES(X) X(1, V4) X(1, V2) X(2, V2) X(1, V1) X(2, V1) X(3, V1) X(4, V1) X(6, V1)
+#define TILES(X) X(1, V4) X(1, V2) X(2, V2) X(1, V1) X(2, V1) X(3, V1) X(4, V1) X(5, V1) X(6, V1)
 #endif
 
 TP_INLINE vu32 load_weights(const char* w, size_t part, const struct tp_weights_view* b) {

@@ -41,6 +41,9 @@ TP_INLINE void multiply(struct shape shape, tile_t sums, struct cursor* at, size
 }
 
 // Variants by the bits of each row that an iteration loads.
+#define KERNEL_TRAITS_ld32
+#define KERNEL_TRAITS_ld64
+
 TP_INLINE void run_tiles_ld32(struct shape shape, struct tp_strip* strip, size_t first,
                               size_t end) {
   shape.loop_k = 32 / tp_type_bits(family.input_type);

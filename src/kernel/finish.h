@@ -144,13 +144,6 @@ TP_INLINE void store_bytes(struct shape shape, tile_t sums, int32_t zero_point, 
   }
 }
 
-TP_NOINLINE void copy_rows(char* to, size_t to_stride, const char* from, size_t from_stride,
-                           size_t rows, size_t bytes) {
-  for (size_t m = 0; m < rows; m++, to += to_stride, from += from_stride) {
-    v_copy_bytes(to, from, bytes);
-  }
-}
-
 TP_INLINE void finish_and_store(struct shape shape, tile_t sums, const struct tp_strip* strip,
                                 struct place place) {
   const struct tp_output_view* c = &strip->c;
@@ -176,7 +169,9 @@ TP_INLINE void finish_and_store(struct shape shape, tile_t sums, const struct tp
     store_rows(shape, sums, TP_I32, to, stride, last_lanes);
   }
 
+#if !SIMD_HAS_MASKS
   if (detours) {
-    copy_rows(output, c->stride, to, stride, shape.rows, place.columns * tp_type_bytes(c->type));
+    v_copy_rows(output, c->stride, to, stride, shape.rows, place.columns * tp_type_bytes(c->type));
   }
+#endif
 }

@@ -8,12 +8,12 @@
 
 #define SKELETON_TRAITS .has_lanes_along_k = true, .reads_columns = true
 
-// A tile takes its columns four at a time, so it needs four registers a row.
-#if SIMD_REGISTERS == 32
 #define THIN_TILES(X) X(1, V1) X(2, V1) X(4, V1)
-#else
-#define THIN_TILES(X) X(1, V1) X(2, V1)
-#endif
+
+// A tile takes this many of its columns at a time. Their sums fill at most half the registers.
+TP_INLINE size_t columns_at_once(struct shape shape) {
+  return tp_min(SIMD_REGISTERS / 2 / shape.rows, 4);
+}
 
 // Plain weights have a panel for each column, where packed ones have all columns in one.
 TP_INLINE bool has_plain_weights(const struct tp_strip* strip) {
@@ -94,7 +94,11 @@ TP_INLINE void compute_columns(struct shape shape, size_t count, tile_t results,
     const vu32 totals = v_add_lanes(family.sum_type, sharing * count, four);
     FOR_EACH(i, sharing) {
       vu32* result = &results[group * sharing + i][0];
-      *result = v_select_bits(is_reached, rotate_fours(totals, i * count), *result);
+      // The totals repeat in each four lanes, and `column` is a multiple of 4 unless tiles take 2.
+      const vu32 placed = columns_at_once(shape) == 2 && column % 4 != 0
+                              ? rotate_fours(totals, i * count + 2)
+                              : rotate_fours(totals, i * count);
+      *result = v_select_bits(is_reached, placed, *result);
     }
   }
 }
@@ -106,15 +110,13 @@ TP_INLINE void run_tiles(struct shape shape, struct tp_strip* strip, size_t firs
     tile_t results, start;
     FOR_EACH(m, shape.rows) { results[m][0] = (vu32){0}; }
     size_t column = 0;
-    for (; column + 4 <= columns; column += 4) {
-      compute_columns(shape, 4, results, strip, row, column);
+    for (; column + columns_at_once(shape) <= columns; column += columns_at_once(shape)) {
+      compute_columns(shape, columns_at_once(shape), results, strip, row, column);
     }
-    if (columns - column == 3) {
-      compute_columns(shape, 3, results, strip, row, column);
-    } else if (columns - column == 2) {
-      compute_columns(shape, 2, results, strip, row, column);
-    } else if (columns - column == 1) {
-      compute_columns(shape, 1, results, strip, row, column);
+    FOR_EACH(left, columns_at_once(shape)) {
+      if (left != 0 && left == columns - column) {
+        compute_columns(shape, left, results, strip, row, column);
+      }
     }
     start_sums(shape, start, strip, place);
     FOR_EACH(m, shape.rows) {

@@ -11,8 +11,6 @@ TP_INLINE __mmask64 first_bytes(size_t n) { return _bzhi_u64(UINT64_MAX, n); }
 TP_INLINE __m128i low_128(vu32 v) { return _mm512_castsi512_si128((__m512i)v); }
 TP_INLINE __m256i low_256(vu32 v) { return _mm512_castsi512_si256((__m512i)v); }
 
-TP_INLINE void v_copy_bytes(char* to, const char* from, size_t n) { memcpy(to, from, n); }
-
 TP_INLINE vu32 v_load_bytes(const void* p, size_t n) {
   if (__builtin_constant_p(n) && n == 64) {
     return (vu32)_mm512_loadu_si512(p);

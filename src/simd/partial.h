@@ -1,34 +1,70 @@
 // Access to part of a vector, for instruction sets without masks. Include simd.h instead.
 #pragma once
 
-// Copies under SIMD_BYTES bytes as two overlapping pieces of a fixed size.
-TP_INLINE void copy_partial(char* to, const char* from, size_t n) {
-  TP_UNROLL
-  for (int log2 = 4; log2 >= 0; log2--) {
-    const size_t piece = (size_t)1 << log2;
-    if (piece < SIMD_BYTES && n >= piece) {
-      memcpy(to, from, piece);
-      memcpy(to + n - piece, from + n - piece, piece);
-      return;
-    }
-  }
-}
-
-// For a few vectors at most, this is quicker than a call to memcpy(). The empty asm keeps it from
-// becoming one.
-TP_INLINE void v_copy_bytes(char* to, const char* from, size_t n) {
+// Copies from `piece` to twice that many bytes of each row, as two pieces that may overlap.
+TP_INLINE void copy_ends(size_t piece, char* to, size_t to_stride, const char* from,
+                         size_t from_stride, size_t rows, size_t n) {
   TP_NO_UNROLL
-  for (; n >= SIMD_BYTES; n -= SIMD_BYTES, to += SIMD_BYTES, from += SIMD_BYTES) {
-    __asm__("" : "+r"(from));
-    memcpy(to, from, SIMD_BYTES);
+  for (; rows != 0; rows--, to += to_stride, from += from_stride) {
+    memcpy(to, from, piece);
+    memcpy(to + n - piece, from + n - piece, piece);
   }
-  copy_partial(to, from, n);
 }
 
+// Copies the first `n` bytes of each row, which are at most 32.
+TP_INLINE void copy_partial(char* to, size_t to_stride, const char* from, size_t from_stride,
+                            size_t rows, size_t n) {
+  if (n >= 16) {
+    copy_ends(16, to, to_stride, from, from_stride, rows, n);
+  } else if (n >= 8) {
+    copy_ends(8, to, to_stride, from, from_stride, rows, n);
+  } else if (n >= 4) {
+    copy_ends(4, to, to_stride, from, from_stride, rows, n);
+  } else if (n >= 2) {
+    copy_ends(2, to, to_stride, from, from_stride, rows, n);
+  } else if (n == 1) {
+    copy_ends(1, to, to_stride, from, from_stride, rows, n);
+  }
+}
+
+TP_NOINLINE void v_copy_rows(char* to, size_t to_stride, const char* from, size_t from_stride,
+                             size_t rows, size_t n) {
+  for (; n > SIMD_BYTES; n -= SIMD_BYTES, to += SIMD_BYTES, from += SIMD_BYTES) {
+    copy_ends(SIMD_BYTES, to, to_stride, from, from_stride, rows, SIMD_BYTES);
+  }
+  copy_partial(to, to_stride, from, from_stride, rows, n);
+}
+
+TP_NOINLINE void store_partial(void* p, vu32 v, size_t n) {
+  copy_partial(p, 0, (const char*)&v, 0, 1, n % SIMD_BYTES);
+}
+
+// From `piece` to twice that many bytes, as a number.
+TP_INLINE uint64_t load_ends(size_t piece, const char* p, size_t n) {
+  uint64_t low = 0, high = 0;
+  memcpy(&low, p, piece);
+  memcpy(&high, p + n - piece, piece);
+  return low | high << 8 * (n - piece);
+}
+
+// The vector is put together in registers. Loading it from pieces that had just been stored would
+// wait until those reach the cache.
 TP_NOINLINE vu32 load_partial(const void* p, size_t n) {
-  vu32 v = {0};
-  copy_partial((char*)&v, p, n);
-  return v;
+  const size_t whole = n / 8, left = n % 8;
+  const char* rest = (const char*)p + 8 * whole;
+  const uint64_t last = left >= 4   ? load_ends(4, rest, left)
+                        : left >= 2 ? load_ends(2, rest, left)
+                        : left == 1 ? load_ends(1, rest, left)
+                                    : 0;
+  uint64_t words[4];
+  TP_UNROLL
+  for (size_t i = 0; i < SIMD_BYTES / 8; i++) {
+    words[i] = i < whole ? load_ends(8, (const char*)p + 8 * i, 8) : i == whole ? last : 0;
+  }
+  typedef uint64_t vu64 __attribute__((vector_size(SIMD_BYTES)));
+#if SIMD_BYTES == 32
+  return (vu32)(vu64){words[0], words[1], words[2], words[3]};
+#else
+  return (vu32)(vu64){words[0], words[1]};
+#endif
 }
-
-TP_NOINLINE void store_partial(void* p, vu32 v, size_t n) { copy_partial(p, (const char*)&v, n); }

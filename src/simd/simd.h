@@ -4,7 +4,6 @@
 // lanes of all ones or all zeros. The header of each instruction set adds:
 //
 //   v_load_bytes(p, n), v_store_bytes(p, v, n)   the first n bytes; the rest load as zero
-//   v_copy_bytes(to, from, n)                    up to a few vectors
 //   v_widen_{u8,i8,u16,f16}(bytes)               the first LANES elements, one per lane
 //   v_widen_i8_to_i16(bytes)                     the first 2 * LANES elements
 //   v_narrow_{u8,u16,f16}(v)                     the reverse; integers are truncated
@@ -13,7 +12,7 @@
 //   v_round(v)                                   to the nearest integer, for |v| < 2^22
 //
 // and the constants SIMD_REGISTERS, SIMD_HAS_MASKS (partial access is cheap) and
-// SIMD_HAS_F16 (f16 converts in hardware).
+// SIMD_HAS_F16 (f16 converts in hardware). Sets without masks also have partial.h's v_copy_rows().
 #pragma once
 
 #include <string.h>
