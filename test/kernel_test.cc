@@ -23,7 +23,7 @@ extern "C" {
 namespace tilepack_test {
 namespace {
 
-constexpr size_t kMaxElements = 1 << 17;
+constexpr size_t kMaxElements = 1 << 18;
 constexpr double kUntouched = 77;
 
 // Guarded memory, of which each trial uses the end.
