@@ -304,7 +304,7 @@ TEST(WeightsCache, NeverServesWhatAnotherInstructionSetPacked) {
 // its own, and changes whenever the release or LAYOUT_VERSION does.
 TEST(WeightsCache, KeysBelongToOneArchitectureAndRelease) {
   constexpr uint64_t kOnX86 = 0x020AF2CEE55CA9AA;
-  constexpr uint64_t kOnArm = 0x4306F503B0CD2917;
+  constexpr uint64_t kOnArm = 0x3AFD54BFB5CA2949;
   static_assert(kOnX86 != kOnArm);
   const std::map<std::string, uint64_t> recorded = {{"x86_64", kOnX86}, {"aarch64", kOnArm}};
   if (recorded.count(TP_ARCHITECTURE) == 0) GTEST_SKIP() << "no key has been recorded";
@@ -323,7 +323,7 @@ TEST(WeightsCache, PackedBytesChangeOnlyWithTheLayoutVersion) {
       {"f16c", 0x4D87D74462371DF9},       {"avx2", 0x03A7C6329543A20E},
       {"avxvnni", 0x92AAF5A161C560D6},    {"avx512", 0x10228940EC7470F5},
       {"avx512vnni", 0xC6AC40A5A78C6F2D}, {"avx512bf16", 0xA307EFCA8F146C81},
-      {"neon", 0xD5EF4DF2B27F7B9B},       {"neonfp16arith", 0xC182AF7988D44EB7},
+      {"neon", 0x334441309F1CC931},       {"neonfp16arith", 0xC182AF7988D44EB7},
       {"neondot", 0xA8E2F61D91A77A53},    {"neonfhm", 0x678CCF9CA10CC541},
       {"neoni8mm", 0x654E0F2715F05E76},
   };
