@@ -33,5 +33,5 @@ INSTRUCTION_SETS = [
     ("neonfp16arith", "aarch64", "fp16arith", "-DTP_SIMD_NEON -march=armv8.2-a+fp16"),
     ("neondot", "aarch64", "dot8 dot4", "-DTP_SIMD_NEON -DTP_SIMD_NEONDOT -march=armv8.2-a+dotprod"),
     ("neonfhm", "aarch64", "fhm", "-DTP_SIMD_NEON -march=armv8.2-a+fp16fml"),
-    ("neoni8mm", "aarch64", "dot8", "-DTP_SIMD_NEON -DTP_SIMD_NEONI8MM -march=armv8.2-a+i8mm"),
+    ("neoni8mm", "aarch64", "dot8 dot4", "-DTP_SIMD_NEON -DTP_SIMD_NEONDOT -DTP_SIMD_NEONI8MM -march=armv8.2-a+dotprod+i8mm"),
 ]

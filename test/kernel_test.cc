@@ -273,13 +273,13 @@ testing::AssertionResult Agrees(const tp_family& family, const tp_kernel& kernel
 void TestQuantizedKernel(const tp_family& family, const tp_kernel& kernel, Random& random) {
   for (const GgufFormat& format : kGgufFormats) {
     if (tp_gguf_format(format.type)->family != family.id) continue;
-    const bool is_light = Light() || kernel.rows > 4;
+    const bool is_light = Light();
     for (size_t trial = 0; trial < (is_light && kernel.rows != 4 ? 1U : 2U); trial++) {
       const bool goes_along = !is_light && trial == 1 && kernel.columns == family.panel_columns;
       const size_t n = goes_along ? 2 * size_t{kernel.columns}
                                   : kernel.columns - random.Size(0, family.vector_columns - 1U);
       const size_t k = format.block_k * random.Size(1, is_light ? 1 : 512 / format.block_k);
-      const size_t m = kernel.rows * random.Size(1, is_light ? 1 : 2);
+      const size_t m = kernel.rows + (kernel.rows < 4 ? 0 : random.Size(1, is_light ? 1 : 7));
       const GgufMatrix matrix(format, k, n);
       matrix.Randomize(random);
       const Array a = Buffer(1, random.Pick({TP_F32, TP_F16, TP_BF16}), m * k).Fill(1);

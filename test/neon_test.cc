@@ -61,7 +61,7 @@ TEST(NeonKernel, F16HasTheTilesThatTheManualLists) {
 TEST(NeonKernel, FamiliesThatPairRowsHaveTwoRowsAtEveryWidth) {
   if (tp_built_kernels[tp_isa_neoni8mm] == nullptr) GTEST_SKIP() << "this build has no i8mm";
   for (const tp_family* family : tp_built_kernels[tp_isa_neoni8mm]->families) {
-    if (family == nullptr) continue;
+    if (family == nullptr || family->scaling == tp_quantized_blocks) continue;
     unsigned widths = 0, widths_of_two_rows = 0;
     for (size_t i = 0; i < family->kernel_count; i++) {
       widths |= family->kernels[i].columns;

@@ -98,7 +98,7 @@ static void detect_features(bool have_cpuinfo) {
   supports[tp_isa_neonfp16arith] = has.fp16arith;
   supports[tp_isa_neondot] = has.dot;
   supports[tp_isa_neonfhm] = has.fhm;
-  supports[tp_isa_neoni8mm] = has.i8mm;
+  supports[tp_isa_neoni8mm] = has.i8mm && has.dot;
 }
 
 #else

@@ -16,6 +16,7 @@ TP_INLINE void tp_multiply_strip(const struct tp_family* family, size_t width,
     while (end < rows && TP_READ(schedule->first[rows - end]) == index) {
       end += kernel->rows;
     }
+    end = family->scaling == tp_quantized_blocks ? rows : end;  // These cut their own tiles.
     kernel->run(strip, row, end);
   }
 }

@@ -127,6 +127,7 @@ struct tp_level_form {
   uint8_t zero;         // What the kernels multiply by is the true level plus this.
   const int8_t* table;  // The true levels, if the stored ones are indices. Otherwise NULL.
   bool has_short_sums;  // Each lane keeps two sums of 16 bits, and not one of 32.
+  bool crosses_halves;  // Many rows multiply a block's two halves by Winograd's identity.
 };
 
 enum { TP_MAX_KERNELS = 24, TP_MAX_STRIP_COLUMNS = 128 };

@@ -5,7 +5,7 @@
 // an f32 total in memory. So every instruction set with a fused multiply-add gives the same bits.
 //
 // One or two rows wait for memory, and unpack their levels in registers. More rows unpack each
-// block once, onto the stack, and pass over it a tile at a time.
+// block once, onto the stack, and pass over it a tile at a time, and then a row at a time.
 #pragma once
 
 #include "src/kernel/family.h"
@@ -14,6 +14,7 @@
 
 #define SKELETON_TRAITS
 
+// Every kernel takes any number of rows. The heights only tell the planner what they cost.
 #define TILES(X) X(1, V4) X(2, V4) X(4, V4) X(1, V2) X(4, V2) X(1, V1) X(4, V1)
 
 // A level takes `stored_bits` in memory, and `level_bits` once it has been through any table. The
@@ -22,7 +23,8 @@
   DEFINE_FAMILY(.input_type = WIDENS(level_bits) ? TP_I16 : TP_I8,                                 \
                 .weight_type = (stored_bits) == 8 ? TP_I8 : TP_UNSIGNED(stored_bits),              \
                 .sum_type = TP_F32, .output_types = TP_F32_OR_F16, .scaling = tp_quantized_blocks, \
-                .levels = {__VA_ARGS__, .has_short_sums = !QUADS_AT_ONCE && (level_bits) < 8},     \
+                .levels = {__VA_ARGS__, .has_short_sums = !QUADS_AT_ONCE && (level_bits) < 8,      \
+                           .crosses_halves = CAN_CROSS && WIDENS(level_bits)},                     \
                 .unit_bytes = TP_BLOCK_K * (stored_bits) / 8, .vector_columns = V1,                \
                 .panel_columns = V4, .k_step = TP_BLOCK_K, .part_k = WIDENS(level_bits) ? 2 : 4,   \
                 .loop_k = TP_BLOCK_K)
@@ -39,8 +41,8 @@ TP_INLINE bool widens(void) { return family.input_type == TP_I16; }
 
 TP_INLINE size_t parts_per_block(void) { return widens() ? 2 * TP_QUADS : TP_QUADS; }
 
-TP_INLINE vu32 load_plane(const char* w, size_t quad, bool is_high) {
-  const struct tp_field field = tp_field_of(tp_type_bits(family.weight_type), quad, is_high);
+TP_INLINE vu32 load_field(const char* w, size_t quad, size_t index) {
+  const struct tp_field field = tp_field_of(tp_type_bits(family.weight_type), quad, index);
   const vu32 word = v_load(w + (size_t)field.word * SIMD_BYTES);
   return field.mask & (field.shift > field.position ? word >> (field.shift - field.position)
                                                     : word << (field.position - field.shift));
@@ -49,7 +51,8 @@ TP_INLINE vu32 load_plane(const char* w, size_t quad, bool is_high) {
 TP_INLINE vu32 load_weights(const char* w, size_t part, const struct tp_weights_view* b) {
   (void)b;
   const size_t quad = widens() ? part / 2 : part;
-  vu32 levels = load_plane(w, quad, false) | load_plane(w, quad, true);
+  vu32 levels = {0};
+  FOR_EACH(i, TP_FIELDS) { levels |= load_field(w, quad, i); }
   if (family.levels.table != NULL) {
     levels = v_look_up(family.levels.table, family.levels.zero, levels);
   }
@@ -64,15 +67,19 @@ TP_INLINE vu32 load_input(const char* record, size_t part) {
 #endif
 }
 
+// Short sums of centred levels count down, since the largest of them is 32768.
+TP_INLINE int sign_of_short_sums(void) { return tp_centre_of(&family) != 0 ? -1 : 1; }
+
 TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t lane) {
   (void)lane;
 #if QUADS_AT_ONCE
   return v_dot_quads(sums, weights, input, lane);
-#elif PAIRS_AT_ONCE
-  return widens() ? v_dot_words(sums, weights, input) : v_subtract_pairs(sums, weights, input);
 #else
-  return family.levels.has_short_sums ? v_subtract_words(sums, weights, input)
-                                      : v_dot_words(sums, weights, input);
+  if (!family.levels.has_short_sums) {
+    return v_dot_words(sums, weights, input);
+  }
+  const vu16 products = v_short_products(weights, input);
+  return (vu32)(sign_of_short_sums() < 0 ? (vu16)sums - products : (vu16)sums + products);
 #endif
 }
 
@@ -83,6 +90,7 @@ struct block {
   const char* levels[PANEL_VECTORS];  // By vector of columns.
   size_t ahead;                       // From those to the levels that are to be fetched.
   const vu32* unpacked;
+  bool skips_scales;  // A constant: they are all 1.
   const vf32* scales;
   const vf32* minimums;
   vf32* totals;
@@ -135,15 +143,89 @@ TP_INLINE void multiply_part(struct shape shape, tile_t sums, struct block* bloc
   }
 }
 
+#ifdef TP_SIMD_NEONI8MM
+
+// SMMLA multiplies two parts of two rows by two columns, into a square of sums. So unpacking zips
+// each two parts, into the left columns of both and the right ones. A lone row is its own partner.
+TP_INLINE vu32 unpack_part(const char* w, size_t part) {
+  const vu32 even = load_weights(w, part & ~1U, NULL), odd = load_weights(w, part | 1, NULL);
+  return part % 2 == 0 ? v_zip_low(even, odd) : v_zip_high(even, odd);
+}
+
+TP_INLINE vu32 join_halves(vu32 a, vu32 b, size_t half) {
+  return (vu32)(half == 0 ? vzip1q_f64((vf64)a, (vf64)b) : vzip2q_f64((vf64)a, (vf64)b));
+}
+
+TP_INLINE void multiply_unpacked(struct shape shape, tile_t sums, struct block* block, size_t first,
+                                 size_t parts) {
+  const size_t pairs = tp_divide_up(shape.rows, 2), partner = shape.rows > 1;
+  tile_t squares;
+  FOR_EACH(m, 2 * pairs) {
+    FOR_EACH(v, shape.vectors) {
+      squares[m][v] = join_halves(sums[m & ~1U][v], sums[(m & ~1U) + partner][v], 0);
+    }
+  }
+  FOR_EACH(i, parts) {
+    const size_t part = first + i;
+    vu32 input[MAX_ROWS / 2];
+    FOR_EACH(pair, pairs) {
+      input[pair] =
+          join_halves(load_input(record_of(block, 2 * pair), part),
+                      load_input(record_of(block, 2 * pair + partner), part), part / 2 % 2);
+    }
+    FOR_EACH(v, shape.vectors) {
+      FORGET(block->unpacked);
+      const vu32 weights = block->unpacked[part * PANEL_VECTORS + v];
+      prefetch_part(block, v, part);
+      FOR_EACH(pair, pairs) {
+        vu32* square = &squares[2 * pair + part % 2][v];
+        MULTIPLY_ADD("smmla %0.4s, %2.16b, %1.16b", *square, weights, "w", input[pair]);
+      }
+    }
+  }
+  FOR_TILE(m, v, shape) { sums[m][v] = join_halves(squares[m & ~1U][v], squares[m | 1][v], m % 2); }
+}
+
+#else
+
+TP_INLINE vu32 unpack_part(const char* w, size_t part) { return load_weights(w, part, NULL); }
+
+TP_INLINE void multiply_unpacked(struct shape shape, tile_t sums, struct block* block, size_t first,
+                                 size_t parts) {
+  FOR_EACH(part, parts) { multiply_part(shape, sums, block, first + part); }
+}
+
+#endif
+
+// Takes a part of each half of the block, with one multiplication for the two.
+TP_INLINE void multiply_crossed(struct shape shape, tile_t sums, struct block* block, size_t part) {
+  const size_t other = part + parts_per_block() / 2;
+  vu32 input[MAX_ROWS][2];
+  FOR_EACH(m, shape.rows) {
+    input[m][0] = load_input(record_of(block, m), part);
+    input[m][1] = load_input(record_of(block, m), other);
+  }
+  FOR_EACH(v, shape.vectors) {
+    const vu32 weights = block->unpacked[part * PANEL_VECTORS + v];
+    FOR_EACH(i, 2) { prefetch_part(block, v, 2 * part + i); }
+    FOR_EACH(m, shape.rows) {
+      FORGET(block->unpacked);
+      sums[m][v] =
+          v_dot_crossed(sums[m][v], input[m], weights, &block->unpacked[other * PANEL_VECTORS + v]);
+      KEEP_IN_ORDER(sums[m][v]);
+    }
+  }
+}
+
 // The sum of the products of the true levels.
 TP_INLINE vi32 whole_sum(vu32 sums, const char* record, size_t half) {
   (void)record, (void)half;
 #if !QUADS_AT_ONCE
   if (family.levels.has_short_sums) {
-    sums = v_total_of_negated(sums);
+    sums = v_short_total(sums, sign_of_short_sums());
   }
   if (tp_centre_of(&family) != family.levels.zero) {
-    sums -= v_total_of_negated(start_of(record, half));
+    sums -= v_short_total(start_of(record, half), -1);
   }
 #endif
   return (vi32)sums;
@@ -162,48 +244,90 @@ TP_INLINE void add_to_totals(struct shape shape, tile_t sums, struct block* bloc
     FOR_EACH(v, shape.vectors) {
       const size_t index = half * PANEL_VECTORS + v;
       vf32* total = &block->totals[m * PANEL_VECTORS + v];
-      const vf32 sum = v_fma(v_to_float(whole_sum(sums[m][v], record, half)),
-                             block->scales[index] * input_scale, *total);
+      const vf32 scale = block->skips_scales ? input_scale : block->scales[index] * input_scale;
+      const vf32 sum = v_fma(v_to_float(whole_sum(sums[m][v], record, half)), scale, *total);
       *total = family.levels.has_minimums ? v_fma(block->minimums[index], input_sum, sum) : sum;
     }
   }
 }
 
+TP_INLINE void multiply_crossed_block(struct shape shape, struct block* block) {
+  tile_t sums;
+  FOR_TILE(m, v, shape) {
+    FORGET(block->unpacked);
+    sums[m][v] = v_load_splat(record_of(block, m) + tp_input_record_of(&family).crossed_start) -
+                 block->unpacked[COLUMN_TERMS * PANEL_VECTORS + v];
+    KEEP_IN_ORDER(sums[m][v]);
+  }
+  FOR_EACH(part, parts_per_block() / 2) { multiply_crossed(shape, sums, block, part); }
+  add_to_totals(shape, sums, block, 0);
+}
+
 TP_INLINE void multiply_block(struct shape shape, struct block* block) {
+  if (shape.has_unpacked_weights && family.levels.crosses_halves) {
+    multiply_crossed_block(shape, block);
+    return;
+  }
   const size_t parts = parts_per_block() / halves_per_block();
   FOR_EACH(half, halves_per_block()) {
     tile_t sums;
     FOR_TILE(m, v, shape) { sums[m][v] = start_of(record_of(block, m), half); }
-    FOR_EACH(part, parts) { multiply_part(shape, sums, block, half * parts + part); }
+    if (shape.has_unpacked_weights) {
+      multiply_unpacked(shape, sums, block, half * parts, parts);
+    } else {
+      FOR_EACH(part, parts) { multiply_part(shape, sums, block, half * parts + part); }
+    }
     add_to_totals(shape, sums, block, half);
   }
 }
 
 // ---- A chunk ----
 
-TP_INLINE void unpack_and_multiply(struct shape shape, struct tp_chunk* chunk, struct block block) {
-  FOR_EACH(part, parts_per_block()) {
-    FOR_EACH(v, shape.vectors) {
-      chunk->unpacked[part][v] = load_weights(block.levels[v], part, NULL);
+TP_INLINE void unpack(struct shape shape, struct tp_chunk* chunk, const struct block* block) {
+  const size_t half = parts_per_block() / 2;
+  FOR_EACH(v, shape.vectors) {
+    vu32 terms = {0};
+    FOR_EACH(part, half) {
+      const vu32 first = unpack_part(block->levels[v], part);
+      const vu32 second = unpack_part(block->levels[v], half + part);
+      chunk->unpacked[part][v] = first;
+      chunk->unpacked[half + part][v] = second;
+      terms = family.levels.crosses_halves ? multiply_add(terms, first, second, 0) : terms;
+    }
+    if (family.levels.crosses_halves) {
+      chunk->unpacked[COLUMN_TERMS][v] = terms;
     }
   }
-  const size_t tile_bytes = shape.rows * tp_input_record_of(&family).bytes;
-  const size_t input_stride = chunk->input_stride;
-  const vf32* end = block.totals + chunk->rows * PANEL_VECTORS;
-  TP_NO_UNROLL
-  do {
-    multiply_block(shape, &block);
-    FOR_EACH(line, tp_divide_up(tile_bytes, TP_CACHE_LINE)) {
-      __builtin_prefetch(block.input + input_stride + line * TP_CACHE_LINE);
-    }
-    block.input += tile_bytes;
-    block.totals += shape.rows * PANEL_VECTORS;
-  } while (block.totals != end);
 }
 
-TP_INLINE void multiply_chunk(struct shape shape, struct tp_chunk* chunk) {
+// Takes the block through `tiles` tiles, one below the other.
+TP_INLINE void multiply_tiles(struct shape shape, struct block* block, size_t tiles,
+                              size_t input_stride) {
+  const size_t tile_bytes = shape.rows * tp_input_record_of(&family).bytes;
+  const vf32* end = block->totals + tiles * shape.rows * PANEL_VECTORS;
+  TP_NO_UNROLL
+  while (block->totals != end) {
+    multiply_block(shape, block);
+    FOR_EACH(line, tp_divide_up(tile_bytes, TP_CACHE_LINE)) {
+      __builtin_prefetch(block->input + input_stride + line * TP_CACHE_LINE);
+    }
+    block->input += tile_bytes;
+    block->totals += shape.rows * PANEL_VECTORS;
+  }
+}
+
+TP_INLINE void unpack_and_multiply(struct shape shape, struct tp_chunk* chunk, struct block block) {
+  unpack(shape, chunk, &block);
+  const size_t rows = chunk->rows, tile_rows = shape.rows;
+  multiply_tiles(shape, &block, rows / tile_rows, chunk->input_stride);
+  shape.rows = 1;
+  multiply_tiles(shape, &block, rows % tile_rows, chunk->input_stride);
+}
+
+TP_INLINE void multiply_chunk(struct shape shape, bool skips_scales, struct tp_chunk* chunk) {
   struct block block = {.input = chunk->input,
                         .unpacked = (const vu32*)chunk->unpacked,
+                        .skips_scales = skips_scales,
                         .scales = (const vf32*)chunk->scales,
                         .minimums = (const vf32*)chunk->minimums,
                         .totals = (vf32*)chunk->totals};
@@ -224,29 +348,27 @@ TP_INLINE void multiply_chunk(struct shape shape, struct tp_chunk* chunk) {
   }
 }
 
-#define DEFINE_LOOP(name, rows, vectors, unpacks)                              \
-  LOOPS_FIRST static void name(struct tp_chunk* chunk) {                       \
-    multiply_chunk((struct shape){rows, vectors, TP_BLOCK_K, unpacks}, chunk); \
+#define DEFINE_LOOP(name, rows, vectors, unpacks, skips_scales)                              \
+  LOOPS_FIRST static void name(struct tp_chunk* chunk) {                                     \
+    multiply_chunk((struct shape){rows, vectors, TP_BLOCK_K, unpacks}, skips_scales, chunk); \
   }
 
-// The sums of many rows fill half the registers.
-DEFINE_LOOP(loop_of_one_row, 1, PANEL_VECTORS, false)
-DEFINE_LOOP(loop_of_two_rows, 2, PANEL_VECTORS, false)
-DEFINE_LOOP(loop_of_many_rows, SIMD_REGISTERS / 2 / PANEL_VECTORS, PANEL_VECTORS, true)
-DEFINE_LOOP(loop_of_one_narrow_row, 1, 1, false)
-DEFINE_LOOP(loop_of_many_narrow_rows, 4, 1, true)
+enum { MANY_ROWS = SIMD_REGISTERS / 2 / PANEL_VECTORS };  // Their sums fill half the registers.
 
-// Tiles of one or two rows go one at a time, and the others all at once.
+DEFINE_LOOP(loop_of_one_row, 1, PANEL_VECTORS, false, false)
+DEFINE_LOOP(loop_of_two_rows, 2, PANEL_VECTORS, false, false)
+DEFINE_LOOP(loop_of_many_rows, MANY_ROWS, PANEL_VECTORS, true, false)
+DEFINE_LOOP(loop_of_many_unscaled_rows, MANY_ROWS, PANEL_VECTORS, true, true)
+DEFINE_LOOP(loop_of_narrow_rows, 4, 1, true, false)
+
 TP_INLINE void run_tiles(struct shape shape, struct tp_strip* strip, size_t first, size_t end) {
-  const struct tp_chunk_loop wide = {shape.rows == 1   ? loop_of_one_row
-                                     : shape.rows == 2 ? loop_of_two_rows
-                                                       : loop_of_many_rows,
-                                     PANEL_VECTORS};
-  const struct tp_chunk_loop narrow = {
-      shape.rows == 1 ? loop_of_one_narrow_row : loop_of_many_narrow_rows, 1};
-  const size_t rows = shape.rows <= 2 ? shape.rows : end - first;
-  for (size_t row = first; row < end; row += rows) {
-    RUN_QUANTIZED_STRIP(&family, shape.vectors == PANEL_VECTORS ? wide : narrow, strip, row,
-                        row + rows);
+  struct tp_chunk_loop loop = {loop_of_many_rows, PANEL_VECTORS};
+  if (shape.vectors != PANEL_VECTORS) {
+    loop = (struct tp_chunk_loop){loop_of_narrow_rows, 1};
+  } else if (end - first <= 2) {
+    loop.run = end - first == 1 ? loop_of_one_row : loop_of_two_rows;
+  } else if (scales_whole_chunks(&family, &strip->b)) {
+    loop.run = loop_of_many_unscaled_rows;
   }
+  RUN_QUANTIZED_STRIP(&family, loop, strip, first, end);
 }

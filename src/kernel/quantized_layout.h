@@ -16,24 +16,31 @@ enum { TP_BLOCK_K = 32, TP_SUPERBLOCK_K = 256 };
 // are interleaved word by word, so that a load gives each lane the same word of its own column.
 //
 // A block has eight quads of four consecutive levels, and a quad has a field in each byte of a
-// word. A level's low bits lie in a plane of 8, 4 or 2 words, and any others in a second plane.
+// word. Each byte starts with as many whole levels as fit. With 3, 5 or 6 bits that leaves bits
+// over, and the last quads are pieced together from those, word after word.
 
-enum { TP_QUADS = TP_BLOCK_K / 4 };
+enum { TP_QUADS = TP_BLOCK_K / 4, TP_FIELDS = 3 };
 
 struct tp_field {
   unsigned word;
   unsigned shift;     // Within each byte of that word.
   unsigned position;  // Within the level.
-  uint32_t mask;      // Of the field's bits in four levels. It is 0 if there is no such plane.
+  uint32_t mask;      // Of the field's bits in four levels. It is 0 if the quad has fewer fields.
 };
 
-TP_INLINE struct tp_field tp_field_of(size_t level_bits, size_t quad, bool is_high) {
-  const unsigned low_bits = level_bits == 8 ? 8 : level_bits >= 4 ? 4 : 2;
-  const unsigned bits = is_high ? (unsigned)level_bits - low_bits : low_bits;
-  const unsigned position = is_high ? low_bits : 0;
-  // A plane of b bits takes b words, and the low plane comes first.
-  const struct tp_field field = {bits != 0 ? position + (unsigned)quad * bits / 8 : 0,
-                                 (unsigned)quad * bits % 8, position,
+TP_INLINE struct tp_field tp_field_of(size_t level_bits, size_t quad, size_t index) {
+  const size_t per_byte = 8 / level_bits, spare = 8 % level_bits, whole = level_bits * per_byte;
+  size_t word = quad / per_byte, shift = quad % per_byte * level_bits, position = 0;
+  size_t bits = index == 0 ? level_bits : 0;
+  if (spare != 0 && quad >= whole) {
+    const size_t first = (quad - whole) * level_bits;  // Among the spare bits of all words.
+    word = first / spare + index;
+    position = index == 0 ? 0 : word * spare - first;
+    shift = 8 - spare + (first + position) % spare;
+    bits = position < level_bits ? tp_min(8 - shift, level_bits - position) : 0;
+  }
+  const struct tp_field field = {bits != 0 ? (unsigned)word : 0, (unsigned)shift,
+                                 (unsigned)position,
                                  (((1U << bits) - 1) << position) * 0x01010101U};
   return field;
 }
@@ -78,6 +85,7 @@ TP_INLINE size_t tp_scale_record_bytes(const struct tp_family* family, tp_elemen
 //   scale    f32, or NaN if the block is not finite
 //   starts   for each scale_k values, unless the centre is 0: what the integer sums start from
 //   sums     for each scale_k values, in families with minimums: the f32 sum of the values
+//   crossed  if the halves are crossed: the start, less the dot product of those halves
 //   outlier  in families with outliers, and only in a superblock's first record: see below
 
 // With 8-bit weights most of the error would come from the few huge channels that real models have.
@@ -101,6 +109,7 @@ struct tp_input_record {
   size_t scale;  // Byte offsets.
   size_t starts;
   size_t sums;
+  size_t crossed_start;
   size_t outlier;
   size_t bytes;
 };
@@ -111,7 +120,8 @@ TP_INLINE struct tp_input_record tp_input_record_of(const struct tp_family* fami
   record.scale = TP_BLOCK_K * tp_type_bytes(family->input_type);
   record.starts = record.scale + sizeof(float);
   record.sums = record.starts + (tp_centre_of(family) != 0 ? term_bytes : 0);
-  record.outlier = record.sums + (family->levels.has_minimums ? term_bytes : 0);
+  record.crossed_start = record.sums + (family->levels.has_minimums ? term_bytes : 0);
+  record.outlier = record.crossed_start + (family->levels.crosses_halves ? sizeof(uint32_t) : 0);
   record.bytes = record.outlier + (tp_has_outliers(family) ? sizeof(float) : 0);
   return record;
 }

@@ -103,45 +103,54 @@ TP_INLINE void decode_scales(size_t vectors, struct tp_chunk* chunk, struct scal
 
 // ---- Totals ----
 
-TP_INLINE void start_totals(size_t vectors, struct tp_chunk* chunk,
+typedef vf32 total_row[PANEL_VECTORS];
+
+TP_INLINE void start_totals(size_t vectors, total_row* totals, size_t rows,
                             const struct tp_start_view* start, size_t row, size_t column) {
-  static const vf32 zeros[PANEL_VECTORS];
-  const size_t rows = chunk->rows, stride = start->data != NULL ? start->stride : 0;
+  static const total_row zeros;
+  const size_t stride = start->data != NULL ? start->stride : 0;
   const char* from = start->data != NULL ? start->data + row * stride + column * sizeof(float)
                                          : (const char*)zeros;
   for (size_t m = 0; m < rows; m++, from += stride) {
-    FOR_EACH(v, vectors) { chunk->totals[m][v] = (vf32)v_load(from + v * SIMD_BYTES); }
+    FOR_EACH(v, vectors) { totals[m][v] = (vf32)v_load(from + v * SIMD_BYTES); }
   }
 }
 
-// Adds each row's outlier, times the weights that it meets.
-TP_INLINE void add_outliers(size_t vectors, const struct tp_family* family,
-                            struct tp_chunk* chunk) {
+// Adds each row's outlier, times the weights that it meets. Given the columns' `scales`, it then
+// empties the totals into the `results`.
+TP_INLINE void end_chunk(size_t vectors, const struct tp_family* family, struct tp_chunk* chunk,
+                         const vf32* scales, total_row* results) {
   const struct tp_input_record record = tp_input_record_of(family);
   const size_t rows = chunk->rows, stride = chunk->levels_stride;
   const char *outlier = chunk->input + record.outlier, *levels = chunk->levels;
   for (size_t m = 0; m < rows; m++, outlier += record.bytes) {
-    const vu32 bits = v_load_splat(outlier);
+    const vu32 bits = v_load_splat(outlier), shift = bits % 4 * 8;
     const vf32 value = (vf32)(bits & ~(uint32_t)TP_OUTLIER_PLACE);
     const size_t place = (uint8_t)*outlier;
     FOR_EACH(v, vectors) {
-      const vu32 quad = v_load(levels + v * stride + place / 4 * SIMD_BYTES);
-      const vi32 level = (vi32)(quad >> place % 4 * 8 & 255) ^ (128 - BYTE_LEVEL_ZERO);
-      const vf32 weight = v_to_float(level - 128) * chunk->scales[place / TP_BLOCK_K][v];
-      chunk->totals[m][v] = v_fma(weight, value, chunk->totals[m][v]);
+      const vu32 quad = v_load(levels + v * stride + place / 4 * SIMD_BYTES) >> shift;
+      const vf32 level = v_to_float(BYTE_LEVEL_ZERO != 0 ? (vi32)(quad & 255) - BYTE_LEVEL_ZERO
+                                                         : (vi32)(quad << 24) >> 24);
+      vf32* total = &chunk->totals[m][v];
+      if (scales != NULL) {
+        results[m][v] = v_fma(v_fma(level, value, *total), scales[v], results[m][v]);
+        *total = (vf32){0};
+      } else {
+        *total = v_fma(level * chunk->scales[place / TP_BLOCK_K][v], value, *total);
+      }
     }
   }
 }
 
-TP_INLINE void store_totals_as(tp_element type, size_t vectors, const struct tp_chunk* chunk,
+TP_INLINE void store_totals_as(tp_element type, size_t vectors, total_row* totals, size_t rows,
                                const struct tp_output_view* c, size_t row, size_t column) {
-  const size_t rows = chunk->rows, stride = c->stride, columns = c->columns - column;
+  const size_t stride = c->stride, columns = c->columns - column;
   const bool clamps = c->finish != NULL && c->finish->clamps;
   const vf32 min = v_splat(clamps ? c->finish->min : 0), max = v_splat(clamps ? c->finish->max : 0);
   char* to = c->data + row * stride + column * tp_type_bytes(type);
   for (size_t m = 0; m < rows; m++, to += stride) {
     FOR_EACH(v, vectors) {
-      const vf32 total = clamps ? v_clamp(chunk->totals[m][v], min, max) : chunk->totals[m][v];
+      const vf32 total = clamps ? v_clamp(totals[m][v], min, max) : totals[m][v];
       char* place = to + v * LANES * tp_type_bytes(type);
       if ((v + 1) * LANES <= columns) {
         v_store_as(type, place, (vu32)total, LANES);
@@ -156,7 +165,7 @@ TP_INLINE void store_totals_as(tp_element type, size_t vectors, const struct tp_
 
 // Takes the chunk's rows, and `vectors` of columns, through all of k.
 TP_INLINE void run_columns(size_t vectors, const struct tp_family* family,
-                           struct tp_chunk_loop loop, struct tp_chunk* chunk,
+                           struct tp_chunk_loop loop, struct tp_chunk* chunk, total_row* results,
                            const struct tp_strip* strip, size_t row, size_t column) {
   const struct tp_weights_view* b = &strip->b;
   const size_t panel = column / PANEL_COLUMNS, in_panel = column % PANEL_COLUMNS;
@@ -170,21 +179,27 @@ TP_INLINE void run_columns(size_t vectors, const struct tp_family* family,
   chunk->levels_end = chunk->levels + strip->k / TP_BLOCK_K * block_bytes;
   chunk->levels_gap = vectors * chunk->levels_stride - (size_t)(chunk->levels_end - chunk->levels);
 
-  start_totals(vectors, chunk, &strip->start, row, column);
+  start_totals(vectors, results, chunk->rows, &strip->start, row, column);
   for (size_t left = strip->k / TP_BLOCK_K; left != 0; left -= chunk->blocks) {
     chunk->blocks = tp_min(left, TP_SUPERBLOCK_K / TP_BLOCK_K);
-    decode_scales(vectors, chunk, &scales);
+    if (results == chunk->totals) {
+      decode_scales(vectors, chunk, &scales);
+    }
     loop.run(chunk);
-    if (tp_has_outliers(family)) {
-      add_outliers(vectors, family, chunk);
+    if (results != chunk->totals) {
+      vf32 column_scales[PANEL_VECTORS];
+      FOR_EACH(v, vectors) { column_scales[v] = (vf32)v_load(scales.record + v * SIMD_BYTES); }
+      end_chunk(vectors, family, chunk, column_scales, results);
+    } else if (tp_has_outliers(family)) {
+      end_chunk(vectors, family, chunk, NULL, NULL);
     }
     chunk->input += chunk->blocks * chunk->input_stride;
     chunk->levels += chunk->blocks * block_bytes;
   }
   if (strip->c.type == TP_F16) {
-    store_totals_as(TP_F16, vectors, chunk, &strip->c, row, column);
+    store_totals_as(TP_F16, vectors, results, chunk->rows, &strip->c, row, column);
   } else {
-    store_totals_as(TP_F32, vectors, chunk, &strip->c, row, column);
+    store_totals_as(TP_F32, vectors, results, chunk->rows, &strip->c, row, column);
   }
 }
 
@@ -193,13 +208,23 @@ void RUN_QUANTIZED_STRIP(const struct tp_family* family, struct tp_chunk_loop lo
   struct tp_chunk chunk;
   chunk.input_stride = strip->a.block_stride;
   chunk.levels_stride = strip->b.values.panel_stride;
+  total_row scaled[CHUNK_ROWS];
+  total_row* results = chunk.totals;
+  if (scales_whole_chunks(family, &strip->b)) {
+    results = scaled;
+    start_totals(PANEL_VECTORS, chunk.totals, tp_min(end - first, CHUNK_ROWS),
+                 &(struct tp_start_view){0}, 0, 0);
+    for (size_t i = 0; i < TP_SUPERBLOCK_K / TP_BLOCK_K; i++) {
+      FOR_EACH(v, PANEL_VECTORS) { chunk.scales[i][v] = v_splat(1); }
+    }
+  }
   for (size_t column = 0; column < strip->c.columns; column += loop.vectors * LANES) {
     for (size_t row = first; row < end; row += CHUNK_ROWS) {
       chunk.rows = tp_min(end - row, CHUNK_ROWS);
       if (loop.vectors == 1) {
-        run_columns(1, family, loop, &chunk, strip, row, column);
+        run_columns(1, family, loop, &chunk, results, strip, row, column);
       } else {
-        run_columns(PANEL_VECTORS, family, loop, &chunk, strip, row, column);
+        run_columns(PANEL_VECTORS, family, loop, &chunk, results, strip, row, column);
       }
     }
   }

@@ -9,6 +9,7 @@ enum {
   PANEL_VECTORS = 4,
   PANEL_COLUMNS = PANEL_VECTORS * LANES,
   CHUNK_ROWS = 64,  // These share the work of decoding. More would push their totals out of L1.
+  COLUMN_TERMS = 2 * TP_QUADS,  // They follow the most parts that a block can have.
   CHUNK_SCALES = TP_SUPERBLOCK_K / 16,
 };
 
@@ -30,8 +31,15 @@ struct tp_chunk {
   vf32 minimums[CHUNK_SCALES][PANEL_VECTORS];
 
   vf32 totals[CHUNK_ROWS][PANEL_VECTORS];
-  vu32 unpacked[2 * TP_QUADS][PANEL_VECTORS];  // The loop's own: one block of levels.
+  // The loop's own: the parts of one block, and what crossing them adds to each column.
+  vu32 unpacked[COLUMN_TERMS + 1][PANEL_VECTORS];
 };
+
+// TP_QC8W has one scale for a whole column. Its blocks get scales of 1, which saves one of the
+// three instructions that end a block, and each chunk's totals are then scaled into the results.
+TP_INLINE bool scales_whole_chunks(const struct tp_family* of, const struct tp_weights_view* b) {
+  return tp_has_outliers(of) && b->scales_type == TP_F32;
+}
 
 struct tp_chunk_loop {
   void (*run)(struct tp_chunk* chunk);  // Adds the chunk's products to its totals.

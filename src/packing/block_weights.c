@@ -131,9 +131,9 @@ TP_INLINE void pack_levels_as(size_t bits, struct column to, size_t first, size_
   for (size_t block = first; block < first + blocks; block++, levels += TP_BLOCK_K) {
     uint32_t words[8] = {0};
     TP_UNROLL
-    for (size_t i = 0; i < (size_t)2 * TP_QUADS; i++) {
-      const struct tp_field field = tp_field_of(bits, i / 2, i % 2 != 0);
-      const uint32_t quad = read_bits(levels + i / 2 * 4, 4);
+    for (size_t i = 0; i < (size_t)TP_FIELDS * TP_QUADS; i++) {
+      const struct tp_field field = tp_field_of(bits, i / TP_FIELDS, i % TP_FIELDS);
+      const uint32_t quad = read_bits(levels + i / TP_FIELDS * 4, 4);
       words[field.word] |= (quad & field.mask) >> field.position << field.shift;
     }
     TP_UNROLL
@@ -287,9 +287,9 @@ static struct line read_line(const struct tp_layout* layout, struct column recor
 // The four levels from `k` on, as they were decoded.
 static uint32_t read_quad(const struct tp_family* family, struct column units, size_t k) {
   uint32_t quad = 0;
-  for (size_t plane = 0; plane < 2; plane++) {
+  for (size_t i = 0; i < TP_FIELDS; i++) {
     const struct tp_field field =
-        tp_field_of(tp_type_bits(family->weight_type), k / 4 % TP_QUADS, plane != 0);
+        tp_field_of(tp_type_bits(family->weight_type), k / 4 % TP_QUADS, i);
     const uint32_t word = read_bits(field_at(units, k / TP_BLOCK_K, (size_t)4 * field.word, 4), 4);
     quad |= word >> field.shift << field.position & field.mask;
   }

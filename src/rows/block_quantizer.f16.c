@@ -61,17 +61,25 @@ TP_INLINE void store_levels(tp_element type, char* record, vu32* levels) {
   }
 }
 
-// Returns sums of the levels, lane by lane. Those of the block's second half are 65536 times too
-// large, which keeps them apart.
-TP_INLINE vu32 quantize_block(tp_element type, const struct group* group, size_t block,
-                              float multiplier) {
-  vu32 levels[BLOCK_VECTORS], halves[2] = {{0}, {0}};
+// Lane by lane, with a vector for each block.
+struct sums {
+  vu32 levels[LANES];   // Those of a block's second half are 65536 times too large, to keep apart.
+  vu32 crossed[LANES];  // Of products of the two halves.
+};
+
+TP_INLINE void quantize_block(tp_element type, const struct group* group, size_t block,
+                              float multiplier, struct sums* sums) {
+  vu32 levels[BLOCK_VECTORS], halves[2] = {{0}, {0}}, crossed = {0};
   FOR_EACH(v, BLOCK_VECTORS) {
     levels[v] = (vu32)v_round(v_min((vf32)load(group, block, v) * multiplier, v_splat(INT8_MAX)));
     halves[2 * v / BLOCK_VECTORS] += levels[v];
   }
+  sums->levels[block] = halves[0] + (halves[1] << 16);
+  if (type == TP_I16) {
+    FOR_EACH(v, BLOCK_VECTORS / 2) { crossed += levels[v] * levels[BLOCK_VECTORS / 2 + v]; }
+    sums->crossed[block] = crossed;
+  }
   store_levels(type, group->records + block * group->block_stride, levels);
-  return halves[0] + (halves[1] << 16);
 }
 
 // The share of quantize_block()'s sums that belongs to one of a block's `halves`.
@@ -88,9 +96,8 @@ static void scatter(const struct group* group, size_t offset, vu32 terms) {
   }
 }
 
-// `sums` has a vector for each block.
 TP_INLINE void store_terms(const struct group* group, const struct tp_family* family, vf32 scales,
-                           vu32* sums) {
+                           struct sums* sums) {
   const struct tp_input_record record = tp_input_record_of(family);
   const size_t halves = family->levels.scale_k < TP_BLOCK_K ? 2 : 1;
   const uint32_t centre = tp_centre_of(family);
@@ -98,8 +105,8 @@ TP_INLINE void store_terms(const struct group* group, const struct tp_family* fa
 
   // A kernel's short sums take the first two levels of each quad, and the last two.
   vu32 pairs[2] = {{0}, {0}};
-  v_transpose(sums);
-  FOR_EACH(i, LANES) { pairs[i % 4 / 2] += sums[i]; }
+  v_transpose(sums->levels);
+  FOR_EACH(i, LANES) { pairs[i % 4 / 2] += sums->levels[i]; }
   for (size_t half = 0; half < halves; half++) {
     const vu32 low = sum_of_half(pairs[0], half, halves),
                high = sum_of_half(pairs[1], half, halves);
@@ -107,6 +114,12 @@ TP_INLINE void store_terms(const struct group* group, const struct tp_family* fa
       scatter(group, record.starts + half * sizeof(uint32_t),
               family->levels.has_short_sums ? (low * centre & 0xFFFFU) | high * centre << 16
                                             : -(low + high) * centre);
+    }
+    if (family->levels.crosses_halves) {
+      vu32 start = -(low + high) * centre;
+      v_transpose(sums->crossed);
+      FOR_EACH(i, LANES) { start -= sums->crossed[i]; }
+      scatter(group, record.crossed_start, start);
     }
     if (family->levels.has_minimums) {
       scatter(group, record.sums + half * sizeof(float),
@@ -121,14 +134,19 @@ static void quantize_group(const struct group group, const struct tp_family* fam
   const vf32 multipliers = v_select(v_abs(largest) >= 0x1p-119F, -128 / largest, (vf32){0});
   const vf32 scales =
       largest * -0x1p-7F + (largest - largest);  // NOLINT(misc-redundant-expression)
-  vu32 sums[LANES];
-  FOR_EACH(block, LANES) { sums[block] = (vu32){0}; }
+  struct sums sums;
+  for (size_t block = group.blocks; block < LANES; block++) {
+    sums.levels[block] = sums.crossed[block] = (vu32){0};
+  }
   const bool widens = family->input_type == TP_I16;
   for (size_t block = 0; block < group.blocks; block++) {
-    sums[block] = widens ? quantize_block(TP_I16, &group, block, multipliers[block])
-                         : quantize_block(TP_I8, &group, block, multipliers[block]);
+    if (widens) {
+      quantize_block(TP_I16, &group, block, multipliers[block], &sums);
+    } else {
+      quantize_block(TP_I8, &group, block, multipliers[block], &sums);
+    }
   }
-  store_terms(&group, family, scales, sums);
+  store_terms(&group, family, scales, &sums);
 }
 
 // Fills whole blocks.

@@ -6,12 +6,10 @@
 //
 // Elsewhere it is twice as fast to keep two 16-bit sums in each lane, if the levels leave room:
 //
-//   v_subtract_pairs(sums, levels, input)    where PAIRS_AT_ONCE; both operands are bytes
-//   v_subtract_words(sums, levels, input)    both operands have been widened to 16 bits
-//   v_total_of_negated(sums)                 the 32-bit sum that either of those stands for
+//   v_short_products(levels, input)   of bytes where PAIRS_AT_ONCE, and otherwise of 16-bit words
+//   v_short_total(sums, sign)         the two sums of each lane added up, times 1 or -1
 //
-// They subtract because the largest sum, of lowest levels times lowest inputs, is 32768. Levels of
-// 8 bits leave no room, so they are widened and take v_dot_words().
+// Levels of 8 bits leave no room, so they are widened and take v_dot_words().
 #pragma once
 
 #include "src/simd/dot.h"
@@ -48,23 +46,21 @@ TP_INLINE vu32 v_dot_quads(vu32 sums, vu32 levels, vu32 input, size_t lane) {
 
 #else
 
+TP_INLINE vu16 v_short_products(vu32 levels, vu32 input) {
 #if PAIRS_AT_ONCE
-TP_INLINE vu32 v_subtract_pairs(vu32 sums, vu32 levels, vu32 input) {
-  return (vu32)((vu16)sums - (vu16)X86_VECTORS(maddubs_epi16, levels, input));
-}
-#endif
-
-TP_INLINE vu32 v_subtract_words(vu32 sums, vu32 levels, vu32 input) {
-  return (vu32)((vu16)sums - (vu16)levels * (vu16)input);
-}
-
-TP_INLINE vu32 v_total_of_negated(vu32 sums) {
-#ifdef X86_VECTORS
-  return X86_VECTORS(madd_epi16, sums, v_splat_u32(UINT32_MAX));
-#elif defined(TP_SIMD_NEON)
-  return -(vu32)vpaddlq_s16((int16x8_t)sums);
+  return (vu16)X86_VECTORS(maddubs_epi16, levels, input);
 #else
-  return -(vu32)(((vi32)(sums << 16) >> 16) + ((vi32)sums >> 16));
+  return (vu16)levels * (vu16)input;
+#endif
+}
+
+TP_INLINE vu32 v_short_total(vu32 sums, int sign) {
+#ifdef X86_VECTORS
+  return X86_VECTORS(madd_epi16, sums, v_splat_u32(sign < 0 ? UINT32_MAX : 0x10001));
+#elif defined(TP_SIMD_NEON)
+  return (vu32)((vi32)vpaddlq_s16((int16x8_t)sums) * sign);
+#else
+  return (vu32)((((vi32)(sums << 16) >> 16) + ((vi32)sums >> 16)) * sign);
 #endif
 }
 
@@ -77,6 +73,22 @@ TP_INLINE vu32 v_dot_words(vu32 sums, vu32 levels, vu32 input) {
 }
 
 #endif
+
+// Winograd's identity in 16 bits: adds (input[0] + *second) . (input[1] + first). That takes as
+// many instructions as two dot products, but AVX2 has more pipes to add than to multiply.
+#define CAN_CROSS (PAIRS_AT_ONCE && SIMD_LANES == 8)
+
+TP_INLINE vu32 v_dot_crossed(vu32 sums, const vu32 input[2], vu32 first, const vu32* second) {
+#if CAN_CROSS
+  vu32 x, y;
+  __asm__("vpaddw %3, %4, %1; vpaddw %5, %6, %2; vpmaddwd %1, %2, %1; vpaddd %1, %0, %0"
+          : "+v"(sums), "=&v"(x), "=&v"(y)
+          : "m"(*second), "v"(input[0]), "v"(first), "v"(input[1]));
+#else
+  (void)input, (void)first, (void)second;
+#endif
+  return sums;
+}
 
 // The four entries of a table that a lane holds, if each 16 bytes of a vector hold all of it.
 TP_INLINE uint32_t table_word(const int8_t* table, uint8_t zero, size_t lane) {
