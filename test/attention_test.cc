@@ -116,7 +116,7 @@ class AttentionCase : public testing::TestWithParam<size_t> {
   Random random_{2};
 };
 
-INSTANTIATE_TEST_SUITE_P(Heads, AttentionCase, testing::Values(1, 7));
+INSTANTIATE_TEST_SUITE_P(Heads, AttentionCase, testing::Values(1, 65));
 
 TEST_P(AttentionCase, NothingVisibleGivesZeros) {
   for (const tp_type type : {TP_F32, TP_F16, TP_BF16, TP_U8}) {
@@ -277,7 +277,7 @@ TEST(Attention, BitsDependOnNeitherThreadsNorOtherSequences) {
   }
 }
 
-// Heads that lie side by side are read together, as many as leave work for all threads.
+// Neighbouring heads are worked on together, as many as leave work for all threads.
 TEST(Attention, BitsDoNotDependOnTheLayoutOfTheCache) {
   Random random(10);
   tp_attention_problem p = Shape(12, 6, 1, 1100, 32, TP_F16);
@@ -302,7 +302,7 @@ TEST(Attention, BitsDoNotDependOnTheLayoutOfTheCache) {
   for (const size_t threads : {0, 2}) EXPECT_EQ(Attend(attention, Pool(threads)), by_head);
 }
 
-TEST(Attention, OneQueryOnOneHeadUsesEveryThread) {
+TEST(Attention, AFewQueriesOnOneKvHeadUseEveryThread) {
   size_t most = 0;
   const tp_threads threads = {
       7,
@@ -312,9 +312,12 @@ TEST(Attention, OneQueryOnOneHeadUsesEveryThread) {
       },
       &most};
   Random random(6);
-  const Attention attention(Shape(1, 1, 1, 4000, 32, TP_F16), random);
-  EXPECT_EQ(Attend(attention, tp_lend_threads(&threads)), Attend(attention));
-  EXPECT_EQ(most, 7U);
+  for (const size_t count : {1, 4}) {
+    const Attention attention(Shape(count, 1, count, 4000, 32, TP_F16), random);
+    most = 0;
+    EXPECT_EQ(Attend(attention, tp_lend_threads(&threads)), Attend(attention));
+    EXPECT_EQ(most, 7U);
+  }
 }
 
 // ---- Arguments ----

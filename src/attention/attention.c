@@ -7,6 +7,10 @@
 enum {
   // Up to this many rows in a group do not repay copying its keys and values.
   FEW_ROWS = 12,
+  // Products give a thread whole strips of rows. A few queries on a few heads make too few strips,
+  // and dot products can share out the keys instead.
+  FEW_QUERIES = 8,
+  FEW_SEQUENCE_ROWS = 128,
   // Work is counted in multiply-adds. Reading an element of a key takes as long as this many.
   READING_WORK = 4,
   // The least work that is worth another thread.
@@ -44,7 +48,9 @@ enum xnn_status tp_run_attention(const struct tp_attention_problem* problem, pth
   }
   // The choice rests on the shape of one sequence alone, since the two ways round differently.
   // Dot products add across lanes, so their bits also depend on the instruction set.
-  const bool by_dots = (problem->queries == 1 || job.group_rows <= FEW_ROWS) &&
-                       (problem->flags & XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC) == 0;
+  const bool has_few_rows =
+      problem->queries == 1 || job.group_rows <= FEW_ROWS ||
+      (problem->queries <= FEW_QUERIES && problem->heads * problem->queries <= FEW_SEQUENCE_ROWS);
+  const bool by_dots = has_few_rows && (problem->flags & XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC) == 0;
   return (by_dots ? tp_attend_by_dots : tp_attend_by_products)(&job, threads_for(&job, pool), pool);
 }

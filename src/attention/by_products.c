@@ -45,13 +45,15 @@ struct plan {
   size_t output_rows;   // The value size, padded.
   size_t task_strips;
   size_t group_tasks;
+  size_t threads;
 };
 
 struct strip {
   struct tp_row_batch rows;
   struct tp_weights_view queries;
   struct tp_columns outputs;  // Not yet divided by the sums.
-  bool has_outputs;
+  bool has_outputs;           // Until then its queries have not been read either.
+  bool is_closed;
   float maxima[TP_BATCHED_ROWS];
   float sums[TP_BATCHED_ROWS];
 };
@@ -202,11 +204,21 @@ static void stage_block(const struct plan* plan, const struct workspace* work,
 static void open_strip(const struct plan* plan, const struct workspace* work, size_t index,
                        const struct tp_group* group, struct tp_span rows) {
   const struct tp_attention_job* job = plan->job;
-  const struct tp_attention_problem* problem = &job->problem;
   const size_t width = tp_align(tp_span_size(rows), plan->lanes);
   struct strip* strip = &work->strips[index];
   tp_find_rows(&strip->rows, job, group, rows, width);
+  strip->outputs = (struct tp_columns){work->outputs + index * plan->output_rows * plan->strip_rows,
+                                       job->problem.value_size, width};
+  strip->has_outputs = strip->is_closed = false;
+  memcpy(strip->maxima, strip->rows.first_maxima, width * sizeof(float));
+  memcpy(strip->sums, strip->rows.first_sums, width * sizeof(float));
+}
 
+static void load_queries(const struct plan* plan, const struct workspace* work,
+                         struct strip* strip) {
+  const struct tp_attention_job* job = plan->job;
+  const struct tp_attention_problem* problem = &job->problem;
+  const size_t index = (size_t)(strip - work->strips), width = strip->outputs.width;
   const struct panel queries =
       panel_from(plan, work->queries, index * plan->key_stride * plan->strip_rows);
   job->kernels->columns->rows_to_columns(
@@ -215,44 +227,11 @@ static void open_strip(const struct plan* plan, const struct workspace* work, si
                                   problem->head_size},
       job->query_factor);
   strip->queries = as_right_side(plan, plan->family, &queries, problem->head_size, width);
-
-  strip->outputs = (struct tp_columns){work->outputs + index * plan->output_rows * plan->strip_rows,
-                                       problem->value_size, width};
-  strip->has_outputs = false;
-  memcpy(strip->maxima, strip->rows.first_maxima, width * sizeof(float));
-  memcpy(strip->sums, strip->rows.first_sums, width * sizeof(float));
-}
-
-static void apply_mask(const struct tp_attention_job* job, const struct tp_row_batch* rows,
-                       const struct tp_sight* sight, const struct tp_columns* scores, float* mask) {
-  for (uint32_t left = sight->masked_chunks; left != 0; left &= left - 1) {
-    const size_t first = (size_t)__builtin_ctz(left) * TP_MASK_CHUNK;
-    const size_t count = tp_min(scores->rows - first, TP_MASK_CHUNK);
-    job->kernels->columns->rows_to_columns(
-        mask, scores->width,
-        &(struct tp_scattered_rows){rows->masks, scores->width, job->problem.mask.type,
-                                    sight->keys.first + first, count},
-        1);
-    job->kernels->logits->add_mask(scores->data + first * scores->width, mask,
-                                   count * scores->width);
-  }
-}
-
-// Only the keys at either end can be out of a row's reach.
-static void hide_unreached(const struct tp_column_loops* loops, const struct tp_row_batch* rows,
-                           struct tp_span keys, const struct tp_columns* scores) {
-  int32_t firsts[TP_BATCHED_ROWS], ends[TP_BATCHED_ROWS];
-  for (size_t row = 0; row < scores->width; row++) {
-    const struct tp_span reach = tp_span_within(rows->keys[row], keys);
-    firsts[row] = (int32_t)reach.first;
-    ends[row] = (int32_t)reach.end;
-  }
-  loops->hide(scores, 0, tp_span_within(rows->keys[rows->count - 1], keys).first, firsts, ends);
-  loops->hide(scores, tp_span_within(rows->keys[0], keys).end, scores->rows, firsts, ends);
 }
 
 static void attend(const struct plan* plan, const struct workspace* work, struct strip* strip,
-                   const struct block* block, const struct tp_sight* sight) {
+                   const struct block* block, const struct tp_sight* sight,
+                   const struct tp_errand* errands) {
   const struct tp_attention_job* job = plan->job;
   const struct tp_column_loops* loops = job->kernels->columns;
   const size_t skipped = sight->keys.first - block->span.first, width = strip->outputs.width;
@@ -261,15 +240,9 @@ static void attend(const struct plan* plan, const struct workspace* work, struct
   struct tp_input_view keys = block->keys;
   keys.data += skipped * keys.stride;
   multiply(plan->family, &scores, keys, 0, strip->queries, job->problem.head_size);
-  if (job->problem.softcap != 0) {
-    job->kernels->logits->cap(scores.data, scores.rows * width, job->problem.softcap);
-  }
-  if (sight->may_hide) {
-    apply_mask(job, &strip->rows, sight, &scores, work->mask);
-    hide_unreached(loops, &strip->rows, sight->keys, &scores);
-  }
+  tp_finish_scores(job, &strip->rows, sight, &scores, work->mask);
   float decays[TP_BATCHED_ROWS];
-  loops->weigh(&scores, strip->maxima, strip->sums, decays);
+  loops->weigh(&scores, strip->maxima, strip->sums, decays, errands);
 
   // Each block is summed apart and then added, which keeps long sums from drifting.
   struct tp_columns product = strip->outputs;
@@ -290,7 +263,8 @@ static void attend(const struct plan* plan, const struct workspace* work, struct
   strip->has_outputs = true;
 }
 
-static void close_strip(const struct tp_attention_job* job, const struct strip* strip) {
+static void close_strip(const struct tp_attention_job* job, struct strip* strip) {
+  strip->is_closed = true;
   const struct tp_columns* outputs = &strip->outputs;
   if (!strip->has_outputs) {
     memset(outputs->data, 0, outputs->rows * outputs->width * sizeof(float));
@@ -302,6 +276,48 @@ static void close_strip(const struct tp_attention_job* job, const struct strip* 
 }
 
 // ---- Tasks ----
+
+TP_INLINE size_t end_of_keys(const struct strip* strip) {
+  return strip->rows.keys[strip->rows.count - 1].end;
+}
+
+// Takes the strips through one block. Between them they fetch the `next` keys of `next_group`.
+static void run_block(const struct plan* plan, const struct workspace* work, size_t strips,
+                      const struct tp_group* group, struct tp_span keys,
+                      const struct tp_group* next_group, struct tp_span next) {
+  const struct tp_attention_job* job = plan->job;
+  const struct tp_attention_problem* problem = &job->problem;
+  struct block block = {.span = keys};
+  const size_t share = tp_divide_up(tp_span_size(next), strips);
+  for (size_t i = 0; i < strips; i++) {
+    struct strip* strip = &work->strips[i];
+    const struct tp_sight sight =
+        tp_look_at(job, &strip->rows, keys, plan->quantizes ? TP_I16_BLOCK : TP_MASK_CHUNK);
+    if (tp_span_size(sight.keys) == 0) {
+      continue;
+    }
+    if (!block.is_staged) {
+      stage_block(plan, work, group, &block);
+    }
+    if (!strip->has_outputs) {
+      load_queries(plan, work, strip);
+    }
+    const bool opens_next = i + 1 < strips && !strip[1].has_outputs;
+    const bool closes = end_of_keys(strip) <= keys.end;
+    const struct tp_span part = tp_span_from(next, tp_min(next.first + i * share, next.end), share);
+    const struct tp_errand errands[TP_ERRANDS] = {
+        {strip[opens_next].rows.queries,
+         {NULL, 0, opens_next ? strip[1].rows.count : 0, problem->head_size, problem->q.type}},
+        {strip->rows.outputs,
+         {NULL, 0, closes ? strip->rows.count : 0, problem->value_size, problem->output.type}},
+        {NULL, tp_keys_of(job, next_group, part)},
+        {NULL, tp_values_for(job, next_group, part)}};
+    attend(plan, work, strip, &block, &sight, errands);
+    if (closes) {
+      close_strip(job, strip);
+    }
+  }
+}
 
 static void run_task(const void* context, size_t task, void* scratch) {
   const struct plan* plan = context;
@@ -317,25 +333,20 @@ static void run_task(const void* context, size_t task, void* scratch) {
   for (size_t row = rows.first; row < rows.end; row += plan->strip_rows) {
     open_strip(plan, &work, strips++, &group, tp_span_from(rows, row, plan->strip_rows));
   }
-  const struct tp_row_batch* last = &work.strips[strips - 1].rows;
+  // The threads take tasks in turn, so this is probably the next one's group.
+  const struct tp_group later =
+      tp_find_group(job, tp_min((task + plan->threads) / plan->group_tasks, job->groups - 1));
+  const size_t end = end_of_keys(&work.strips[strips - 1]), size = plan->block_keys;
   const size_t unseen = work.strips[0].rows.keys[0].first - group.keys.first;
-  for (size_t key = group.keys.first + tp_round_down(unseen, plan->block_keys);
-       key < last->keys[last->count - 1].end; key += plan->block_keys) {
-    struct block block = {.span = tp_span_from(group.keys, key, plan->block_keys)};
-    for (struct strip* strip = work.strips; strip < work.strips + strips; strip++) {
-      const struct tp_sight sight =
-          tp_look_at(job, &strip->rows, block.span, plan->quantizes ? TP_I16_BLOCK : TP_MASK_CHUNK);
-      if (tp_span_size(sight.keys) == 0) {
-        continue;
-      }
-      if (!block.is_staged) {
-        stage_block(plan, &work, &group, &block);
-      }
-      attend(plan, &work, strip, &block, &sight);
-    }
+  for (size_t key = group.keys.first + tp_round_down(unseen, size); key < end; key += size) {
+    const struct tp_group* next = key + size < end ? &group : &later;
+    run_block(plan, &work, strips, &group, tp_span_from(group.keys, key, size), next,
+              tp_span_from(next->keys, next == &group ? key + size : later.keys.first, size));
   }
   for (size_t i = 0; i < strips; i++) {
-    close_strip(job, &work.strips[i]);
+    if (!work.strips[i].is_closed) {
+      close_strip(job, &work.strips[i]);
+    }
   }
 }
 
@@ -364,7 +375,7 @@ static void divide_rows(struct plan* plan, size_t threads) {
 
 enum xnn_status tp_attend_by_products(const struct tp_attention_job* job, size_t threads,
                                       pthreadpool_t pool) {
-  struct plan plan = {.job = job, .family = choose_family(job)};
+  struct plan plan = {.job = job, .family = choose_family(job), .threads = threads};
   plan.quantizes = plan.family->input_type == TP_I16;
   plan.lanes = tp_max(job->kernels->columns->lanes, plan.family->vector_columns);
   plan.strip_rows = tp_min(tp_max(plan.family->panel_columns, plan.lanes), TP_BATCHED_ROWS);

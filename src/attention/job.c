@@ -3,12 +3,22 @@
 #include <float.h>
 #include <math.h>
 
-// As an integer, since an absent or empty tensor has no data.
-TP_INLINE const char* row_at(const struct tp_tensor* tensor, size_t sequence, size_t head,
-                             size_t position) {
-  const size_t element = sequence * tensor->batch_stride + head * tensor->head_stride +
-                         position * tensor->position_stride;
-  return (const char*)((uintptr_t)tensor->data + tp_operand_bytes(tensor->type, element));
+// One sequence of a tensor, in bytes. As integers, since an absent or empty tensor has no data.
+struct rows_of {
+  uintptr_t data;
+  size_t head_stride;
+  size_t position_stride;
+};
+
+TP_INLINE struct rows_of rows_of(const struct tp_tensor* tensor, size_t sequence) {
+  return (struct rows_of){
+      (uintptr_t)tensor->data + tp_operand_bytes(tensor->type, sequence * tensor->batch_stride),
+      tp_operand_bytes(tensor->type, tensor->head_stride),
+      tp_operand_bytes(tensor->type, tensor->position_stride)};
+}
+
+TP_INLINE const char* row_at(struct rows_of rows, size_t head, size_t position) {
+  return (const char*)(rows.data + head * rows.head_stride + position * rows.position_stride);
 }
 
 // Both ends of the span rise with the query.
@@ -35,9 +45,9 @@ struct tp_group tp_find_group(const struct tp_attention_job* job, size_t index) 
 
 static struct tp_rows cached_rows(const struct tp_tensor* cache, size_t size,
                                   const struct tp_group* group, struct tp_span keys) {
-  return (struct tp_rows){row_at(cache, group->sequence, group->kv_head, keys.first),
-                          tp_operand_bytes(cache->type, cache->position_stride), tp_span_size(keys),
-                          size, cache->type};
+  const struct rows_of rows = rows_of(cache, group->sequence);
+  return (struct tp_rows){row_at(rows, group->kv_head, keys.first), rows.position_stride,
+                          tp_span_size(keys), size, cache->type};
 }
 
 struct tp_rows tp_keys_of(const struct tp_attention_job* job, const struct tp_group* group,
@@ -59,24 +69,29 @@ TP_INLINE void start_softmax(struct tp_row_batch* batch, size_t row, float sink)
 void tp_find_rows(struct tp_row_batch* restrict batch, const struct tp_attention_job* job,
                   const struct tp_group* group, struct tp_span rows, size_t padded_count) {
   const struct tp_attention_problem* problem = &job->problem;
+  const bool has_mask = problem->mask.type != TP_NONE;
+  const struct rows_of queries = rows_of(&problem->q, group->sequence),
+                       outputs = rows_of(&problem->output, group->sequence),
+                       masks = rows_of(&problem->mask, group->sequence);
   size_t query = rows.first / job->group_heads, member = rows.first % job->group_heads;
-  size_t distinct = 0;
+  size_t first_head = group->kv_head * job->group_heads, distinct = 0;
   batch->count = tp_span_size(rows);
   for (size_t row = 0; row < padded_count; row++) {
-    const size_t head = group->kv_head * job->group_heads + member;
-    batch->queries[row] = row_at(&problem->q, group->sequence, head, query);
-    batch->outputs[row] = row_at(&problem->output, group->sequence, head, query);
+    const size_t head = first_head + member;
+    batch->queries[row] = row_at(queries, head, query);
+    batch->outputs[row] = row_at(outputs, head, query);
     batch->keys[row] = keys_seen_by(problem, group->length, query);
     start_softmax(batch, row, problem->sinks != NULL ? problem->sinks[head] : -INFINITY);
-    if (problem->mask.type != TP_NONE) {
-      batch->masks[row] = row_at(&problem->mask, group->sequence, head, query);
+    if (has_mask) {
+      batch->masks[row] = row_at(masks, head, query);
       if (row == 0 || batch->masks[row] != batch->masks[row - 1]) {
         batch->distinct_masks[distinct++] = batch->masks[row];
       }
     }
     if (row + 1 < batch->count && ++member == job->group_heads) {
       member = 0;
-      query++;
+      query = query + 1 < problem->queries ? query + 1 : 0;
+      first_head += query == 0 ? job->group_heads : 0;
     }
   }
   batch->distinct_mask_count = distinct;
@@ -110,4 +125,43 @@ struct tp_sight tp_look_at(const struct tp_attention_job* job, const struct tp_r
   const struct tp_span keys = {block.first + seen.first, block.first + seen.end};
   return (struct tp_sight){keys, masked,
                            masked != 0 || latest.first > keys.first || earliest.end < keys.end};
+}
+
+static void apply_mask(const struct tp_attention_job* job, const struct tp_row_batch* rows,
+                       const struct tp_sight* sight, const struct tp_columns* scores, float* mask) {
+  for (uint32_t left = sight->masked_chunks; left != 0; left &= left - 1) {
+    const size_t first = (size_t)__builtin_ctz(left) * TP_MASK_CHUNK;
+    const size_t count = tp_min(scores->rows - first, TP_MASK_CHUNK);
+    job->kernels->columns->rows_to_columns(
+        mask, scores->width,
+        &(struct tp_scattered_rows){rows->masks, scores->width, job->problem.mask.type,
+                                    sight->keys.first + first, count},
+        1);
+    job->kernels->logits->add_mask(scores->data + first * scores->width, mask,
+                                   count * scores->width);
+  }
+}
+
+// Only the keys at either end can be out of a row's reach.
+static void hide_unreached(const struct tp_column_loops* loops, const struct tp_row_batch* rows,
+                           struct tp_span keys, const struct tp_columns* scores) {
+  int32_t firsts[TP_BATCHED_ROWS], ends[TP_BATCHED_ROWS];
+  for (size_t row = 0; row < scores->width; row++) {
+    const struct tp_span reach = tp_span_within(rows->keys[row], keys);
+    firsts[row] = (int32_t)reach.first;
+    ends[row] = (int32_t)reach.end;
+  }
+  loops->hide(scores, 0, tp_span_within(rows->keys[rows->count - 1], keys).first, firsts, ends);
+  loops->hide(scores, tp_span_within(rows->keys[0], keys).end, scores->rows, firsts, ends);
+}
+
+void tp_finish_scores(const struct tp_attention_job* job, const struct tp_row_batch* rows,
+                      const struct tp_sight* sight, const struct tp_columns* scores, float* room) {
+  if (job->problem.softcap != 0) {
+    job->kernels->logits->cap(scores->data, scores->rows * scores->width, job->problem.softcap);
+  }
+  if (sight->may_hide) {
+    apply_mask(job, rows, sight, scores, room);
+    hide_unreached(job->kernels->columns, rows, sight->keys, scores);
+  }
 }

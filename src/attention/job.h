@@ -6,12 +6,10 @@
 #pragma once
 
 #include "src/registry/registry.h"
+#include "src/scores/columns.h"
 #include "src/scores/logits.h"
 
-enum {
-  TP_BATCHED_ROWS = 64,  // The most rows that are worked on together.
-  TP_MASK_CHUNK = 32,    // A mask is skipped or applied this many keys at a time.
-};
+enum { TP_MASK_CHUNK = 32 };  // A mask is skipped or applied this many keys at a time.
 
 struct tp_attention_job {
   struct tp_attention_problem problem;  // With its defaults filled in.
@@ -55,7 +53,7 @@ struct tp_rows tp_keys_of(const struct tp_attention_job* job, const struct tp_gr
 struct tp_rows tp_values_for(const struct tp_attention_job* job, const struct tp_group* group,
                              struct tp_span keys);
 
-// Neighbouring rows of a group.
+// Neighbouring rows of a group, or all those of neighbouring groups of one sequence.
 struct tp_row_batch {
   size_t count;
   const char* queries[TP_BATCHED_ROWS];
@@ -85,6 +83,11 @@ struct tp_sight {
 // is a chunk times a power of two.
 struct tp_sight tp_look_at(const struct tp_attention_job* job, const struct tp_row_batch* batch,
                            struct tp_span block, size_t alignment);
+
+// Caps the scores of the keys in sight, adds the mask, and hides those that are out of a row's
+// reach. `room` takes a chunk of the mask.
+void tp_finish_scores(const struct tp_attention_job* job, const struct tp_row_batch* rows,
+                      const struct tp_sight* sight, const struct tp_columns* scores, float* room);
 
 // Hands out a task's scratch in pieces of whole cache lines, from the address `*next` on. Carving
 // from 0 measures how much a task needs.

@@ -1,5 +1,6 @@
 #include "src/scores/columns.h"
 
+#include "src/base/for_each.h"
 #include "src/rows/i16_limits.h"
 #include "src/rows/quantizer.h"
 #include "src/scores/load.h"
@@ -125,17 +126,67 @@ TP_INLINE vf32 column_maximum(const float* p, size_t rows, size_t stride, vf32 e
   return v_max(v_max(maxima[0], maxima[1]), v_max(maxima[2], maxima[3]));
 }
 
-static void weigh(const struct tp_columns* scores, float* maxima, float* sums, float* decays) {
+enum { WEIGHED_ROWS = 4 };
+
+// Where a softmax has got to in its errands.
+struct fetching {
+  const struct tp_errand *errand, *end;
+  size_t row;
+};
+
+TP_INLINE void fetch_row(struct fetching* at) {
+  if (at->errand == at->end) {
+    return;
+  }
+  const struct tp_rows* rows = &at->errand->rows;
+  if (at->row == rows->rows) {
+    at->errand++;
+    at->row = 0;
+    return;
+  }
+  const char* row =
+      at->errand->list != NULL ? at->errand->list[at->row] : rows->data + at->row * rows->stride;
+  for (size_t i = 0, bytes = tp_operand_bytes(rows->type, rows->columns); i < bytes;
+       i += TP_CACHE_LINE) {
+    __builtin_prefetch(row + i, 0, 2);
+  }
+  at->row++;
+}
+
+// Turns `count` scores of a column into weights, and adds those to `sum`.
+TP_INLINE vf32 weigh_rows(size_t count, float* p, size_t width, vf32 maximum, vf32 sum) {
+  vf32 weights[WEIGHED_ROWS];
+  FOR_EACH(i, count) { weights[i] = v_exp_weight(v_load_f32(p + i * width) - maximum); }
+  FOR_EACH(i, count) {
+    v_store_f32(p + i * width, weights[i]);
+    sum += weights[i];
+  }
+  return sum;
+}
+
+// An exponential is a long chain, and on x86 gcc interleaves several only on request.
+#ifdef __clang__
+#define INTERLEAVED
+#else
+#define INTERLEAVED __attribute__((optimize("schedule-insns", "sched-pressure", "fp-contract=off")))
+#endif
+
+INTERLEAVED static void weigh(const struct tp_columns* scores, float* maxima, float* sums,
+                              float* decays, const struct tp_errand errands[TP_ERRANDS]) {
   const size_t rows = scores->rows, width = scores->width;
+  struct fetching fetching = {errands, errands != NULL ? errands + TP_ERRANDS : NULL, 0};
   for (size_t column = 0; column < width; column += LANES) {
     float* p = scores->data + column;
     const vf32 earlier = v_load_f32(maxima + column);
     const vf32 maximum = column_maximum(p, rows, width, earlier);
     vf32 sum = {0};
-    for (size_t row = 0; row < rows; row++, p += width) {
-      const vf32 weight = v_exp_weight(v_load_f32(p) - maximum);
-      v_store_f32(p, weight);
-      sum += weight;
+    size_t left = rows;
+    for (; left >= WEIGHED_ROWS; left -= WEIGHED_ROWS, p += WEIGHED_ROWS * width) {
+      fetch_row(&fetching);
+      sum = weigh_rows(WEIGHED_ROWS, p, width, maximum, sum);
+    }
+    for (; left != 0; left--, p += width) {
+      sum = weigh_rows(1, p, width, maximum, sum);
     }
     const vf32 decay = v_exp(earlier - maximum);
     v_store_f32(maxima + column, maximum);

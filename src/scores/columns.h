@@ -2,6 +2,7 @@
 // itself: no sum or maximum crosses lanes, and a query's bits do not depend on the vectors' width.
 #pragma once
 
+#include "src/rows/converter.h"
 #include "src/scores/operand.h"
 
 // A dense matrix of f32, whose width is a whole number of vectors.
@@ -19,6 +20,15 @@ struct tp_scattered_rows {
   size_t first;
   size_t count;
 };
+
+// Rows that will be needed soon. The softmax leaves memory idle, so it fetches them meanwhile.
+// Each errand is a list of rows, or else evenly spaced ones.
+struct tp_errand {
+  const char* const* list;
+  struct tp_rows rows;
+};
+
+enum { TP_ERRANDS = 4 };
 
 struct tp_column_loops {
   size_t lanes;
@@ -40,7 +50,8 @@ struct tp_column_loops {
   // A step of the online softmax. It raises each column's maximum to cover the scores, and turns
   // them into e^(score - maximum). `decays` gets the factors that bring earlier weights to the new
   // maxima, and `sums` stays the sum of all weights.
-  void (*weigh)(const struct tp_columns* scores, float* maxima, float* sums, float* decays);
+  void (*weigh)(const struct tp_columns* scores, float* maxima, float* sums, float* decays,
+                const struct tp_errand errands[TP_ERRANDS]);
 
   // totals = totals * decays + terms
   void (*merge)(const struct tp_columns* totals, const float* decays, const float* terms);

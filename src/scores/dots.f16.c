@@ -7,173 +7,174 @@
 #include "src/simd/exp.h"
 #include "src/simd/transpose.h"
 
-// A tile is up to this many queries by two keys, or by two vectors of a value.
-enum { TILE_ROWS = 4, CHANNEL_STEP = 2 * LANES };
+// A tile is up to TILE_ROWS queries, by up to TILE_KEYS keys or by two vectors of a value.
+enum { TILE_ROWS = 4, TILE_KEYS = SIMD_REGISTERS / 8, CHANNEL_STEP = 2 * LANES };
 
-// Calls an inline function with its type and 1 to TILE_ROWS rows as constants.
-#define FOR_ROWS(function, type, rows, ...)       \
-  ((rows) == 1   ? function(type, 1, __VA_ARGS__) \
-   : (rows) == 2 ? function(type, 2, __VA_ARGS__) \
-   : (rows) == 3 ? function(type, 3, __VA_ARGS__) \
-                 : function(type, TILE_ROWS, __VA_ARGS__))
-
-// Spreads the fetching for some keys evenly over the tiles that go over them.
-struct pace {
-  struct tp_stream* streams;
-  size_t bytes[2];
-};
-
-TP_INLINE struct pace pace_for(struct tp_lookahead* ahead, size_t keys, size_t tiles) {
-  struct pace pace = {ahead->streams, {0}};
-  FOR_EACH(i, 2) { pace.bytes[i] = tp_divide_up(keys * ahead->bytes_per_key[i], tiles); }
-  return pace;
+// The sums stay in this order, since gcc would load all operands first and run out of registers.
+TP_INLINE void add_product(vu32* sum, vf32 a, vf32 b) {
+  *sum = v_add_product(TP_F32, *sum, (vu32)a, (vu32)b);
+#ifdef __x86_64__
+  __asm__ volatile("" : "+v"(*sum) : "v"(a), "v"(b));
+#endif
 }
 
-TP_INLINE void keep_pace(struct pace pace) {
-  FOR_EACH(i, 2) {
-    struct tp_stream stream = pace.streams[i];
-    tp_fetch(&stream, pace.bytes[i]);
-    pace.streams[i] = stream;
-  }
+// The processor's own prefetcher does not run far enough ahead of a busy loop.
+TP_INLINE void fetch(const char* read, size_t ahead) {
+  __builtin_prefetch((const void*)((uintptr_t)read + ahead));
 }
 
 // ---- Scores ----
 
-TP_INLINE void score_tiles(tp_element type, size_t rows, float* scores, size_t scores_stride,
-                           const float* queries, size_t queries_stride, struct tp_rows keys,
-                           struct pace pace) {
+TP_INLINE void score_tiles(tp_element type, size_t rows, float* scores, size_t width,
+                           const float* queries, struct tp_rows keys, size_t ahead) {
   // A whole block in each iteration lets its vectors share the scale.
   const size_t step = type == TP_I8_BLOCKS ? TP_I8_BLOCK : CHANNEL_STEP;
-  for (size_t key = 0; key < keys.rows; key += 2) {
-    const char* even = keys.data + key * keys.stride;
-    const char* odd = key + 1 < keys.rows ? even + keys.stride : even;
-    keep_pace(pace);
-    vf32 sums[TILE_ROWS][2] = {{{0}}};
-    for (size_t channel = 0; channel < keys.columns; channel += step) {
+  for (size_t left = keys.rows, taken; left != 0; left -= taken) {
+    // The last few keys each fill a tile with copies.
+    taken = left >= TILE_KEYS ? TILE_KEYS : 1;
+    const size_t key_stride = taken > 1 ? keys.stride : 0, scores_stride = taken > 1 ? width : 0;
+    vu32 sums[TILE_KEYS][TILE_ROWS];
+    FOR_EACH(i, TILE_KEYS) {
+      FOR_EACH(row, rows) { sums[i][row] = (vu32){0}; }
+    }
+    const char* key = keys.data;
+    const float* query = queries;
+    do {
+      FOR_EACH(i, TILE_KEYS) { fetch(key + i * key_stride, ahead); }
       FOR_EACH(v, step / LANES) {
-        const vf32 pair[] = {load_in_block(type, even, v * LANES, LANES),
-                             load_in_block(type, odd, v * LANES, LANES)};
+        vf32 parts[TILE_KEYS];
+        FOR_EACH(i, TILE_KEYS) {
+          parts[i] = load_in_block(type, key + i * key_stride, v * LANES, LANES);
+        }
         FOR_EACH(row, rows) {
-          vf32 query = v_load_f32(queries + row * queries_stride + channel + v * LANES);
-          v_keep_in_register(&query);
-          FOR_EACH(i, 2) { sums[row][i] = v_fma(query, pair[i], sums[row][i]); }
+          const vf32 part = v_load_f32(query + row * keys.columns + v * LANES);
+          FOR_EACH(i, TILE_KEYS) { add_product(&sums[i][row], part, parts[i]); }
         }
       }
-      even += tp_operand_bytes(type, step);
-      odd += tp_operand_bytes(type, step);
+      key += tp_operand_bytes(type, step);
+      query += step;
+    } while (query != queries + keys.columns);
+    FOR_EACH(i, TILE_KEYS) {
+      const vu32 totals = v_add_lanes(TP_F32, rows, sums[i]);
+      memcpy(scores + i * scores_stride, &totals, rows * sizeof(float));
     }
-    FOR_EACH(half, (rows + 1) / 2) {
-      const size_t row = 2 * half;
-      const vu32 square[] = {(vu32)sums[row][0], (vu32)sums[row][1], (vu32)sums[row + 1][0],
-                             (vu32)sums[row + 1][1]};
-      const vu32 four = v_add_lanes(TP_F32, 4, square);
-      v_store_bytes(scores + row * scores_stride + key, four, 2 * sizeof(float));
-      if (row + 1 < rows) {
-        v_store_bytes(scores + (row + 1) * scores_stride + key,
-                      __builtin_shufflevector(four, four, EACH_LANE(LANE_ACROSS, 2)),
-                      2 * sizeof(float));
-      }
-    }
+    keys.data += taken * keys.stride;
+    scores += taken * width;
   }
-}
-
-TP_INLINE void score_as(tp_element type, float* scores, size_t scores_stride, const float* queries,
-                        size_t queries_stride, size_t rows, const struct tp_rows* keys,
-                        struct tp_lookahead* ahead) {
-  const struct pace pace =
-      pace_for(ahead, keys->rows, tp_divide_up(rows, TILE_ROWS) * tp_divide_up(keys->rows, 2));
-  for (size_t row = 0; row < rows; row += TILE_ROWS) {
-    FOR_ROWS(score_tiles, type, rows - row, scores + row * scores_stride, scores_stride,
-             queries + row * queries_stride, queries_stride, *keys, pace);
-  }
-}
-
-static void score(float* scores, size_t scores_stride, const float* queries, size_t queries_stride,
-                  size_t rows, const struct tp_rows* keys, struct tp_lookahead* ahead) {
-  FOR_CACHE_TYPE(score_as, keys->type, scores, scores_stride, queries, queries_stride, rows, keys,
-                 ahead);
 }
 
 // ---- Values ----
 
-TP_INLINE void mix_tiles(tp_element type, size_t rows, float* totals, size_t totals_stride,
-                         const float* weights, size_t weights_stride, struct tp_rows values,
-                         struct pace pace) {
+TP_INLINE void mix_tiles(tp_element type, size_t rows, const float* weights, size_t width,
+                         float* totals, struct tp_rows values, size_t ahead) {
+  const float* end = weights + values.rows * width;
   for (size_t channel = 0; channel < values.columns; channel += CHANNEL_STEP) {
-    keep_pace(pace);
-    vf32 sums[TILE_ROWS][2];
+    vu32 sums[TILE_ROWS][2];
     FOR_EACH(row, rows) {
-      FOR_EACH(v, 2) {
-        sums[row][v] = v_load_f32(totals + row * totals_stride + channel + v * LANES);
-      }
+      FOR_EACH(v, 2) { sums[row][v] = v_load(totals + row * values.columns + channel + v * LANES); }
     }
     // Both vectors lie in one block, if the type has those.
     const size_t within = type == TP_I8_BLOCKS ? channel % TP_I8_BLOCK : 0;
     const char* value = values.data + tp_operand_bytes(type, channel - within);
-    for (size_t key = 0; key < values.rows; key++, value += values.stride) {
+    const float* weight = weights;
+    do {
       const vf32 pair[] = {load_in_block(type, value, within, LANES),
                            load_in_block(type, value, within + LANES, LANES)};
+      fetch(value, ahead);
       FOR_EACH(row, rows) {
-        const vf32 weight = (vf32)v_load_splat(weights + row * weights_stride + key);
-        FOR_EACH(v, 2) { sums[row][v] = v_fma(weight, pair[v], sums[row][v]); }
+        const vf32 factor = (vf32)v_load_splat(weight + row);
+        FOR_EACH(v, 2) { add_product(&sums[row][v], factor, pair[v]); }
       }
-    }
+      weight += width;
+      value += values.stride;
+    } while (weight != end);
     FOR_EACH(row, rows) {
-      FOR_EACH(v, 2) {
-        v_store_f32(totals + row * totals_stride + channel + v * LANES, sums[row][v]);
+      FOR_EACH(v, 2) { v_store(totals + row * values.columns + channel + v * LANES, sums[row][v]); }
+    }
+  }
+}
+
+// ---- Runs ----
+
+// Takes `height` of each run's queries.
+#define DEFINE_LOOP(step, type, height)                                              \
+  static void step##_##type##_##height(float* scores, size_t width, float* by_query, \
+                                       const struct tp_runs* runs) {                 \
+    struct tp_rows rows = runs->rows;                                                \
+    for (size_t left = runs->count; left != 0; left--) {                             \
+      step##_tiles(type, height, scores, width, by_query, rows, runs->ahead);        \
+      rows.data += runs->data_step;                                                  \
+      scores += runs->score_step;                                                    \
+      by_query += runs->query_step * rows.columns;                                   \
+    }                                                                                \
+  }
+#define LIST_LOOP(step, type, height) [type][(height) - 1] = step##_##type##_##height,
+#define EACH_HEIGHT(X, step, type) \
+  X(step, type, 1) X(step, type, 2) X(step, type, 3) X(step, type, 4)
+#define EACH_LOOP(X, step)     \
+  EACH_HEIGHT(X, step, TP_F16) \
+  EACH_HEIGHT(X, step, TP_BF16) EACH_HEIGHT(X, step, TP_F32) EACH_HEIGHT(X, step, TP_I8_BLOCKS)
+
+EACH_LOOP(DEFINE_LOOP, score)
+EACH_LOOP(DEFINE_LOOP, mix)
+
+TP_INLINE void run_loops(const tp_dot_loop loops[][TILE_ROWS], float* scores, size_t width,
+                         float* by_query, const struct tp_runs* runs) {
+  for (size_t row = 0; row < runs->queries; row += TILE_ROWS) {
+    loops[runs->rows.type][tp_min(runs->queries - row, TILE_ROWS) - 1](
+        scores + row, width, by_query + row * runs->rows.columns, runs);
+  }
+}
+
+static void score(float* scores, size_t width, float* queries, const struct tp_runs* keys) {
+  static const tp_dot_loop loops[][TILE_ROWS] = {EACH_LOOP(LIST_LOOP, score)};
+  run_loops(loops, scores, width, queries, keys);
+}
+
+static void mix(float* weights, size_t width, float* totals, const struct tp_runs* values) {
+  static const tp_dot_loop loops[][TILE_ROWS] = {EACH_LOOP(LIST_LOOP, mix)};
+  run_loops(loops, weights, width, totals, values);
+}
+
+static void mix_visible(float* weights, size_t width, float* totals, const struct tp_runs* values) {
+  struct tp_runs one = {.rows = values->rows, .queries = 1, .count = 1};
+  one.rows.rows = 1;
+  for (size_t run = 0; run < values->count; run++) {
+    for (size_t key = 0; key < values->rows.rows; key++) {
+      one.rows.data = values->rows.data + run * values->data_step + key * one.rows.stride;
+      for (size_t query = 0; query < values->queries; query++) {
+        float* weight = weights + run * values->score_step + key * width + query;
+        if (*weight != 0) {
+          mix(weight, width, totals + (run * values->query_step + query) * one.rows.columns, &one);
+        }
       }
     }
   }
 }
 
-TP_INLINE void mix_as(tp_element type, float* totals, size_t totals_stride, const float* weights,
-                      size_t weights_stride, size_t rows, const struct tp_rows* values,
-                      struct tp_lookahead* ahead) {
-  const struct pace pace =
-      pace_for(ahead, values->rows, tp_divide_up(rows, TILE_ROWS) * values->columns / CHANNEL_STEP);
-  for (size_t row = 0; row < rows; row += TILE_ROWS) {
-    FOR_ROWS(mix_tiles, type, rows - row, totals + row * totals_stride, totals_stride,
-             weights + row * weights_stride, weights_stride, *values, pace);
+// ---- Mixtures ----
+
+static void merge(struct tp_mixture* total, struct tp_mixture* part, size_t queries, size_t size) {
+  float decays[2][TP_BATCHED_ROWS];
+  for (size_t i = 0; i < queries; i += LANES) {
+    const vf32 a = v_load_f32(total->maxima + i), b = v_load_f32(part->maxima + i);
+    const vf32 maximum = v_max(a, b), of_a = v_exp(a - maximum), of_b = v_exp(b - maximum);
+    v_store_f32(decays[0] + i, of_a);
+    v_store_f32(decays[1] + i, of_b);
+    v_store_f32(total->maxima + i, maximum);
+    v_store_f32(total->sums + i,
+                v_load_f32(total->sums + i) * of_a + v_load_f32(part->sums + i) * of_b);
+    v_store_f32(part->maxima + i, v_splat(-FLT_MAX));
+    v_store_f32(part->sums + i, v_splat(0));
+  }
+  for (size_t query = 0, i = 0; query < queries; query++) {
+    const vf32 of_total = v_splat(decays[0][query]), of_part = v_splat(decays[1][query]);
+    for (const size_t end = i + size; i < end; i += LANES) {
+      v_store_f32(total->values + i, v_fma(v_load_f32(total->values + i), of_total,
+                                           v_load_f32(part->values + i) * of_part));
+      v_store_f32(part->values + i, v_splat(0));
+    }
   }
 }
 
-static void mix(float* totals, size_t totals_stride, const float* weights, size_t weights_stride,
-                size_t rows, const struct tp_rows* values, struct tp_lookahead* ahead) {
-  FOR_CACHE_TYPE(mix_as, values->type, totals, totals_stride, weights, weights_stride, rows, values,
-                 ahead);
-}
-
-// ---- The softmax ----
-
-static void weigh(struct tp_mixture* mixture, size_t size, float* scores, size_t count) {
-  for (; count % LANES != 0; count++) {
-    scores[count] = -INFINITY;
-  }
-  // A finite maximum gives hidden keys a weight of 0 even if there are no others.
-  vf32 maximum = v_splat(-FLT_MAX), sum = {0};
-  for (size_t i = 0; i < count; i += LANES) {
-    maximum = v_max(maximum, v_load_f32(scores + i));
-  }
-  maximum = v_reduce(V_MAX, maximum);
-  for (size_t i = 0; i < count; i += LANES) {
-    const vf32 weights = v_exp_weight(v_load_f32(scores + i) - maximum);
-    v_store_f32(scores + i, weights);
-    sum += weights;
-  }
-  mixture->maximum = maximum[0];
-  mixture->sum = v_reduce(V_SUM, sum)[0];
-  memset(mixture->values, 0, size * sizeof(float));
-}
-
-static void merge(struct tp_mixture* total, const struct tp_mixture* part, size_t size) {
-  const float maximum = total->maximum > part->maximum ? total->maximum : part->maximum;
-  const vf32 decays = v_exp((vf32){total->maximum - maximum, part->maximum - maximum});
-  total->maximum = maximum;
-  total->sum = total->sum * decays[0] + part->sum * decays[1];
-  for (size_t i = 0; i < size; i += LANES) {
-    v_store_f32(total->values + i, v_fma(v_load_f32(total->values + i), v_splat(decays[0]),
-                                         v_load_f32(part->values + i) * decays[1]));
-  }
-}
-
-const struct tp_dot_loops TP_FOR_ISA(tp_dot_loops) = {CHANNEL_STEP, score, weigh, mix, merge};
+const struct tp_dot_loops TP_FOR_ISA(tp_dot_loops) = {CHANNEL_STEP, score, mix, mix_visible, merge};

@@ -1,37 +1,39 @@
 // Vector loops for attention with few queries. Lanes run along a key or a value, which is read
-// where it lies, in its own type. Strides of f32 arrays count floats.
+// where it lies, in its own type. Scores lie as in columns.h, with a column for each query.
 #pragma once
 
-#include "src/scores/stream.h"
+#include "src/rows/converter.h"
+#include "src/scores/columns.h"
 
-// What some of the keys give one query. A key weighs e^(score - maximum).
+// A run is a few keys or values of one KV head. This is a series of runs of one size.
+struct tp_runs {
+  struct tp_rows rows;  // The first. Its columns are a multiple of the channel_step.
+  size_t queries;       // Of a head.
+  size_t count;
+  size_t data_step;   // From one run to the next: in bytes,
+  size_t score_step;  // in scores,
+  size_t query_step;  // and in queries.
+  size_t ahead;       // From what is read to what is fetched meanwhile, in bytes.
+};
+
+// What some of the keys give each query. A key weighs e^(score - maximum).
 struct tp_mixture {
-  float maximum;
-  float sum;                               // Of the weights.
-  _Alignas(TP_CACHE_LINE) float values[];  // Summed by weight.
+  float maxima[TP_BATCHED_ROWS];
+  float sums[TP_BATCHED_ROWS];  // Of the weights.
+  float values[];               // [query][channel], summed by weight.
 };
 
-// What a loop fetches while it works: so many bytes of each stream for each key that it takes.
-struct tp_lookahead {
-  struct tp_stream streams[2];
-  size_t bytes_per_key[2];
-};
+// `width` floats lie between the scores of a run's keys, and `by_query` is [query][channel].
+typedef void (*tp_dot_loop)(float* scores, size_t width, float* by_query,
+                            const struct tp_runs* runs);
 
 struct tp_dot_loops {
-  size_t channel_step;  // Keys and values are read in multiples of this.
+  size_t channel_step;
 
-  // scores[row][key] = queries[row] . keys[key]. An odd count of keys writes one score too many.
-  void (*score)(float* scores, size_t scores_stride, const float* queries, size_t queries_stride,
-                size_t rows, const struct tp_rows* keys, struct tp_lookahead* ahead);
+  tp_dot_loop score;        // scores[key][query] = by_query[query] . keys[key]
+  tp_dot_loop mix;          // by_query[query] += scores[key][query] * values[key], key after key
+  tp_dot_loop mix_visible;  // The same, slowly, so that a weight of 0 cancels even a NaN.
 
-  // Turns a row of scores into weights, and starts a mixture of `size` zeros for them. The row is
-  // padded to whole vectors on the way.
-  void (*weigh)(struct tp_mixture* mixture, size_t size, float* scores, size_t count);
-
-  // Adds each value by its weight to each row's totals, in the order of the keys.
-  void (*mix)(float* totals, size_t totals_stride, const float* weights, size_t weights_stride,
-              size_t rows, const struct tp_rows* values, struct tp_lookahead* ahead);
-
-  // Adds `part` to `total`, bringing both to the larger of their maxima.
-  void (*merge)(struct tp_mixture* total, const struct tp_mixture* part, size_t size);
+  // Empties `part` into `total`, bringing both to the larger of their maxima.
+  void (*merge)(struct tp_mixture* total, struct tp_mixture* part, size_t queries, size_t size);
 };
