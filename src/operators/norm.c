@@ -141,8 +141,9 @@ static void run_task(const void* context, size_t task, void* scratch) {
   char* room = scratch;
   const float* weight = as_f32(plan, &problem->weight, &room);
   const float* bias = as_f32(plan, &problem->bias, &room);
+  const bool uses_ring = needs_room_for_sum(problem);
   const struct tp_matrix sum =
-      needs_room_for_sum(problem) ? tp_per_column(TP_F32, room) : problem->sum;
+      uses_ring ? tp_row_major(TP_F32, room, plan->row_bytes / sizeof(float)) : problem->sum;
   const struct tp_norm norm = {
       problem->channels,   plan->centers, problem->epsilon,    weight, bias,
       problem->input.type, sum.type,      problem->output.type};
@@ -152,8 +153,9 @@ static void run_task(const void* context, size_t task, void* scratch) {
                                     row_stride_bytes(&problem->input),
                                     row_at(&problem->residual, first),
                                     row_stride_bytes(&problem->residual),
-                                    row_at(&sum, first),
+                                    row_at(&sum, uses_ring ? 0 : first),
                                     row_stride_bytes(&sum),
+                                    uses_ring ? TP_NORM_RING - 1 : SIZE_MAX,
                                     row_at(&problem->output, first),
                                     row_stride_bytes(&problem->output)};
   tp_kernels.normalizer->normalize(&norm, &rows);
@@ -170,8 +172,9 @@ static enum xnn_status normalize(const struct tp_norm_problem* problem, bool cen
   const size_t threads = worthwhile > 1 ? tp_min(worthwhile, tp_pool_threads(pool)) : 1;
   const struct plan plan = {problem, centers, tp_divide_up(problem->rows, threads),
                             tp_align(problem->channels * sizeof(float), TP_CACHE_LINE)};
-  const size_t scratch_rows = (size_t)needs_widening(&problem->weight) +
-                              needs_widening(&problem->bias) + needs_room_for_sum(problem);
+  const size_t scratch_rows =
+      (size_t)needs_widening(&problem->weight) + needs_widening(&problem->bias) +
+      (needs_room_for_sum(problem) ? tp_min(plan.task_rows, TP_NORM_RING) : 0);
   return tp_run_tasks(
       (struct tp_tasks){run_task, &plan, tp_divide_up(problem->rows, plan.task_rows), threads,
                         tp_size_product(scratch_rows, plan.row_bytes)},

@@ -15,7 +15,10 @@ struct tp_norm {
   tp_element output_type;
 };
 
-// Strides are bytes, and the sum's may be 0.
+// A power of two, and more than the rows that are being worked on at once.
+enum { TP_NORM_RING = 4 };
+
+// Strides are bytes.
 struct tp_norm_rows {
   size_t count;
   const char* input;
@@ -24,6 +27,7 @@ struct tp_norm_rows {
   size_t residual_stride;
   char* sum;  // Where input + residual goes, to be normalized from there.
   size_t sum_stride;
+  size_t sum_mask;  // Of a row's number: all ones, unless the sums take turns in a ring.
   char* output;
   size_t output_stride;
 };

@@ -165,14 +165,12 @@ TP_INLINE vf32 weigh_rows(size_t count, float* p, size_t width, vf32 maximum, vf
 }
 
 // An exponential is a long chain, and on x86 gcc interleaves several only on request.
-#ifdef __clang__
-#define INTERLEAVED
-#else
-#define INTERLEAVED __attribute__((optimize("schedule-insns", "sched-pressure", "fp-contract=off")))
+#ifndef __clang__
+__attribute__((optimize("schedule-insns", "sched-pressure", "fp-contract=off")))
 #endif
-
-INTERLEAVED static void weigh(const struct tp_columns* scores, float* maxima, float* sums,
-                              float* decays, const struct tp_errand errands[TP_ERRANDS]) {
+static void
+weigh(const struct tp_columns* scores, float* maxima, float* sums, float* decays,
+      const struct tp_errand errands[TP_ERRANDS]) {
   const size_t rows = scores->rows, width = scores->width;
   struct fetching fetching = {errands, errands != NULL ? errands + TP_ERRANDS : NULL, 0};
   for (size_t column = 0; column < width; column += LANES) {
