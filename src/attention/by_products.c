@@ -37,6 +37,7 @@ struct plan {
   const struct tp_attention_job* job;
   const struct tp_family* family;
   bool quantizes;  // The family takes int16.
+  size_t round;    // Of that family's kernel for Winograd's identity, or 0 if it has none.
   size_t lanes;    // A strip's width is a multiple of this.
   size_t strip_rows;
   size_t block_keys;
@@ -94,7 +95,8 @@ static struct panel carve_panel(uintptr_t* next, const struct plan* plan, size_t
   struct panel panel;
   panel.floats = tp_carve(next, floats, sizeof(float));
   panel.pairs = tp_carve(next, plan->quantizes ? floats : 0, sizeof(int16_t));
-  panel.scales = tp_carve(next, plan->quantizes ? floats / TP_MAX_LANES : 0, sizeof(uint16_t));
+  panel.scales =
+      tp_carve(next, plan->quantizes ? TP_SCALE_ROWS * floats / TP_MAX_LANES : 0, sizeof(uint16_t));
   return panel;
 }
 
@@ -102,7 +104,7 @@ static struct panel carve_panel(uintptr_t* next, const struct plan* plan, size_t
 static struct panel panel_from(const struct plan* plan, struct panel panel, size_t floats) {
   const size_t pairs = plan->quantizes ? floats : 0;
   return (struct panel){panel.floats + floats, panel.pairs + pairs,
-                        panel.scales + pairs / TP_MAX_LANES};
+                        panel.scales + TP_SCALE_ROWS * pairs / TP_MAX_LANES};
 }
 
 static struct workspace carve_workspace(uintptr_t* next, const struct plan* plan) {
@@ -143,11 +145,13 @@ static struct tp_weights_view as_right_side(const struct plan* plan, const struc
     return tp_view_rows(family, panel->floats, width * family->unit_bytes);
   }
   plan->job->kernels->columns->quantize(panel->pairs, panel->scales,
-                                        &(struct tp_columns){panel->floats, k, width});
+                                        &(struct tp_columns){panel->floats, k, width}, plan->round);
   struct tp_weights_view view = tp_view_rows(family, panel->pairs, width * family->unit_bytes);
-  view.scales = (struct tp_panel_view){(const char*)panel->scales, width * sizeof(uint16_t),
-                                       family->panel_columns * sizeof(uint16_t)};
+  view.scales =
+      (struct tp_panel_view){(const char*)panel->scales, TP_SCALE_ROWS * width * sizeof(uint16_t),
+                             family->panel_columns * sizeof(uint16_t)};
   view.scales_type = TP_BF16;
+  view.terms_offset = plan->round != 0 ? width * sizeof(uint16_t) : 0;
   return view;
 }
 
@@ -251,8 +255,12 @@ static void attend(const struct plan* plan, const struct workspace* work, struct
       block->is_uneven && (sight->may_hide || scores.rows != tp_span_size(block->span));
   const struct tp_family* family =
       needs_floats ? job->kernels->families[tp_family_f32] : plan->family;
-  multiply(family, &product, needs_floats ? block->float_values : block->values, skipped,
-           as_right_side(plan, family, &work->scores, scores.rows, width), scores.rows);
+  struct tp_weights_view weights = as_right_side(plan, family, &work->scores, scores.rows, width);
+  if (sight->keys.end != block->span.end && scores.rows % TP_I16_BLOCK != 0) {
+    weights.terms_offset = 0;  // The values' terms include keys that are out of sight.
+  }
+  multiply(family, &product, needs_floats ? block->float_values : block->values, skipped, weights,
+           scores.rows);
   // A hidden value that is not finite spoils the product, as 0 * NaN.
   if (sight->may_hide && !job->kernels->logits->are_finite(product.data, product.rows * width)) {
     loops->mix_visible(&product, work->values + skipped, plan->value_stride, &scores);
@@ -356,7 +364,8 @@ static const struct tp_family* choose_family(const struct tp_attention_job* job)
   const bool is_fast = (problem->flags & (TP_FLAG_FAST_F16 | TP_FLAG_FAST_F32)) != 0 &&
                        (problem->flags & XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC) == 0;
   const size_t work = tp_size_product(job->group_rows, problem->head_size + problem->value_size);
-  return is_fast && i16 != NULL && work >= FAST_WORK ? i16 : job->kernels->families[tp_family_f32];
+  const bool is_built = i16 != NULL && job->kernels->columns->quantize != NULL;
+  return is_fast && is_built && work >= FAST_WORK ? i16 : job->kernels->families[tp_family_f32];
 }
 
 static void divide_rows(struct plan* plan, size_t threads) {
@@ -377,6 +386,9 @@ enum xnn_status tp_attend_by_products(const struct tp_attention_job* job, size_t
                                       pthreadpool_t pool) {
   struct plan plan = {.job = job, .family = choose_family(job), .threads = threads};
   plan.quantizes = plan.family->input_type == TP_I16;
+  for (size_t i = 0; i < plan.family->kernel_count; i++) {
+    plan.round = tp_max(plan.round, plan.family->kernels[i].identity_parts);
+  }
   plan.lanes = tp_max(job->kernels->columns->lanes, plan.family->vector_columns);
   plan.strip_rows = tp_min(tp_max(plan.family->panel_columns, plan.lanes), TP_BATCHED_ROWS);
   plan.block_keys = plan.strip_rows >= WIDE_STRIP ? BLOCK_KEYS / 2 : BLOCK_KEYS;

@@ -220,6 +220,8 @@ static void mix_visible(const struct tp_columns* product, const float* values, s
 
 // ---- 16-bit products ----
 
+#ifdef X86_VECTORS  // Only those sets have the family.
+
 static float unevenness(const struct tp_columns* matrix, size_t stride) {
   vf32 least = v_splat(FLT_MAX), most = {0};
   for (size_t column = 0; column < matrix->width; column += LANES) {
@@ -260,14 +262,29 @@ TP_INLINE vf32 block_steps(const float* p, size_t rows, size_t stride) {
   const vi32 is_extreme = (largest < 0x1p-40F) | (largest > 0x1p56F);
   const vf32 by_norm =
       v_select(is_extreme, largest * (11.32F / TP_I16_MAX_NORM), norm * (1.0F / TP_I16_MAX_NORM));
-  const vf32 step = v_max(v_splat(0x1p-100F), v_max(by_norm, largest * (1.0F / TP_I16_MAX_LEVEL)));
+  const vf32 step =
+      v_max(v_splat(0x1p-100F), v_max(by_norm, largest * (1.0F / TP_I16_MAX_ADDED_LEVEL)));
   const vf32 rounded_up = (vf32)(((vu32)step + 0xFFFFU) & 0xFFFF0000U);
   return v_select((norm >= 0.0F) & (largest <= FLT_MAX), rounded_up, v_splat(NAN));
 }
 
-static void quantize(int16_t* pairs, uint16_t* scales, const struct tp_columns* from) {
+// Stores the terms of Winograd's identity for a block's `count` packed rows, as winograd.h has
+// them.
+TP_INLINE void store_terms(uint16_t* low, uint16_t* high, const int16_t* pairs, size_t count,
+                           size_t width, size_t round) {
+  vu32 sums = {0};
+  for (; round != 0 && count >= round; count -= round, pairs += 2 * round * width) {
+    sums -= X86_VECTORS(madd_epi16, v_load(pairs), v_load(pairs + 2 * width));
+  }
+  v_store_bytes(low, v_narrow_u16(sums), LANES * sizeof(uint16_t));
+  v_store_bytes(high, v_narrow_u16(sums >> 16), LANES * sizeof(uint16_t));
+}
+
+static void quantize(int16_t* pairs, uint16_t* scales, const struct tp_columns* from,
+                     size_t round) {
   const size_t width = from->width;
-  for (size_t first = 0; first < from->rows; first += TP_I16_BLOCK, scales += width) {
+  for (size_t first = 0; first < from->rows;
+       first += TP_I16_BLOCK, scales += TP_SCALE_ROWS * width) {
     const size_t rows = tp_min(from->rows - first, TP_I16_BLOCK);
     for (size_t column = 0; column < width; column += LANES) {
       const float* p = from->data + first * width + column;
@@ -282,9 +299,16 @@ static void quantize(int16_t* pairs, uint16_t* scales, const struct tp_columns* 
       if (rows % 2 != 0) {
         v_store(to, (vu32)v_round(v_load_f32(p) * inverse) & 0xFFFFU);
       }
+      store_terms(scales + width + column, scales + 2 * width + column,
+                  pairs + first * width + 2 * column, (rows + 1) / 2, width, round);
     }
   }
 }
 
+#define FAST_LOOPS unevenness, quantize
+#else
+#define FAST_LOOPS NULL, NULL
+#endif
+
 const struct tp_column_loops TP_FOR_ISA(tp_column_loops) = {
-    LANES, rows_to_columns, columns_to_rows, hide, weigh, merge, mix_visible, unevenness, quantize};
+    LANES, rows_to_columns, columns_to_rows, hide, weigh, merge, mix_visible, FAST_LOOPS};

@@ -28,7 +28,7 @@ struct tp_errand {
   struct tp_rows rows;
 };
 
-enum { TP_ERRANDS = 4 };
+enum { TP_ERRANDS = 4, TP_SCALE_ROWS = 3 };
 
 struct tp_column_loops {
   size_t lanes;
@@ -64,6 +64,7 @@ struct tp_column_loops {
   // zeros or not finite. The rows are `stride` floats apart.
   float (*unevenness)(const struct tp_columns* matrix, size_t stride);
 
-  // Makes weights for the i16 family: packed rows of pairs, and a row of bf16 scales per block.
-  void (*quantize)(int16_t* pairs, uint16_t* scales, const struct tp_columns* from);
+  // Makes weights for the i16 family: packed rows of pairs, and for each block TP_SCALE_ROWS rows:
+  // bf16 scales, and the low and high halves of the terms for rounds of `round` parts.
+  void (*quantize)(int16_t* pairs, uint16_t* scales, const struct tp_columns* from, size_t round);
 };
