@@ -7,7 +7,7 @@
 #include "ggml/os.h"
 #include "ggml/tensor.h"
 
-enum { ALIGNMENT = 64 };
+enum { ALIGNMENT = 64, HUGE_PAGE = 2 << 20 };
 
 // A model is loaded before ggml has any threads, so packing starts a few for each large tensor.
 enum { BYTES_PER_THREAD = 1 << 18, MAX_THREADS = 8 };
@@ -34,6 +34,8 @@ struct buffer {
 
 // Guards the arenas, the lists and unpacking, since several threads may share a model.
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
+atomic_uint packing_changes;
 
 // ---- The two forms of a tensor ----
 
@@ -77,6 +79,7 @@ void prepare_to_write(const struct ggml_tensor* tensor) {
   if (packed != NULL) {
     prepare_to_read(tensor);
     packed->form = PLAIN;
+    packing_changes++;
   }
 }
 
@@ -126,11 +129,16 @@ static struct packed* add_record(const struct ggml_tensor* tensor) {
 
 static void delete_matrices(struct packed* packed) {
   packed->form = PLAIN;
+  packing_changes++;
   for (size_t i = 0; i < packed->count; i++) {
     tp_delete_weights(packed->matrices[i]);
     packed->matrices[i] = NULL;
   }
 }
+
+// Most of loading is the kernel's zeroing of new pages, which it would repeat for every thread that
+// came to a huge page at once. So the threads first take a page each.
+static void touch_page(void* memory, size_t page) { ((char*)memory)[page * HUGE_PAGE] = 0; }
 
 // A failure leaves the tensor to ggml, which has its room already.
 static bool pack(struct ggml_tensor* tensor, const char* data) {
@@ -139,8 +147,12 @@ static bool pack(struct ggml_tensor* tensor, const char* data) {
   }
   struct packed* packed = tensor->extra;
   delete_matrices(packed);
-  const size_t threads = min_size(usable_cores(), ggml_nbytes(tensor) / BYTES_PER_THREAD);
+  const size_t threads = min_size(tp_available_cores(), ggml_nbytes(tensor) / BYTES_PER_THREAD);
   pthreadpool_t pool = threads > 1 ? pthreadpool_create(min_size(threads, MAX_THREADS)) : NULL;
+  if (packed->memory != NULL) {
+    pthreadpool_parallelize_1d(pool, touch_page, packed->memory,
+                               divide_up(packed->count * packed->matrix_bytes, HUGE_PAGE), 0);
+  }
   enum xnn_status status = xnn_status_success;
   for (size_t i = 0; i < packed->count && status == xnn_status_success; i++) {
     char* memory = packed->memory != NULL ? packed->memory + i * packed->matrix_bytes : NULL;
@@ -162,15 +174,20 @@ static bool pack(struct ggml_tensor* tensor, const char* data) {
 
 static void set_tensor(ggml_backend_buffer_t handle, struct ggml_tensor* tensor, const void* data,
                        size_t offset, size_t size) {
+  // llama.cpp maps the whole file, and keeps most of it mapped for as long as the model lasts. For
+  // a moment this tensor is in memory twice, so a large one first makes room beside itself.
+  const bool is_model = handle->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS;
+  if (is_model && size > handle->size / 16) {
+    release_file_pages(data, size, size);
+  }
   const bool is_whole = tensor->view_src == NULL && size == ggml_nbytes(tensor);
   if (handle->usage == GGML_BACKEND_BUFFER_USAGE_COMPUTE || !is_whole || !can_pack(tensor) ||
       !pack(tensor, data)) {
     prepare_to_write(tensor);
     memcpy((char*)tensor->data + offset, data, size);
   }
-  // llama.cpp maps the whole file, and keeps most of it mapped for as long as the model lasts.
-  if (handle->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS) {
-    release_file_pages(data, size);
+  if (is_model) {
+    release_file_pages(data, size, HUGE_PAGE);  // Reading brings back the pages nearby too.
   }
 }
 

@@ -2,15 +2,15 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 
-ggml_backend_dev_t cpu_device(void) {
-  static _Atomic(ggml_backend_dev_t) device;
-  if (device == NULL) {
-    device = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
-  }
-  return device;
-}
+static ggml_backend_dev_t device;
+static char features[256] = " ";
+
+ggml_backend_dev_t cpu_device(void) { return device; }
+
+const char* cpu_features(void) { return features; }
 
 void set_thread_count(ggml_backend_t backend, int count) {
   const ggml_backend_set_n_threads_t set =
@@ -52,21 +52,6 @@ static void* get_proc_address(ggml_backend_reg_t reg, const char* name) {
                                           : cpu_get_proc_address(reg, name);
 }
 
-static void start_watching(void) {
-  ggml_backend_reg_t reg = cpu_device()->reg;
-  cpu_get_proc_address = reg->get_proc_address;
-  cpu_set_pool =
-      (void (*)(ggml_backend_t, ggml_threadpool_t))cpu_get_proc_address(reg, set_pool_name);
-  if (cpu_set_pool != NULL) {
-    reg->get_proc_address = get_proc_address;
-  }
-}
-
-void watch_thread_pools(void) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, start_watching);
-}
-
 struct loan take_loan(void) {
   const struct loan loan = latest;
   latest.backend = NULL;
@@ -74,3 +59,27 @@ struct loan take_loan(void) {
 }
 
 ggml_backend_t lent_backend(struct loan loan) { return loan.frees == frees ? loan.backend : NULL; }
+
+// ---- Finding it ----
+
+static void meet_cpu(void) {
+  device = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
+  ggml_backend_reg_t reg = device->reg;
+  cpu_get_proc_address = reg->get_proc_address;
+  cpu_set_pool =
+      (void (*)(ggml_backend_t, ggml_threadpool_t))cpu_get_proc_address(reg, set_pool_name);
+  reg->get_proc_address = get_proc_address;
+
+  const ggml_backend_get_features_t get_features =
+      (ggml_backend_get_features_t)cpu_get_proc_address(reg, "ggml_backend_get_features");
+  for (const struct ggml_backend_feature* each = get_features(reg); each->name != NULL; each++) {
+    const size_t length = strlen(features);
+    (void)snprintf(features + length, sizeof(features) - length, "%s ", each->name);
+  }
+}
+
+bool find_cpu(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  return ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU) != NULL &&
+         pthread_once(&once, meet_cpu) == 0;
+}

@@ -3,8 +3,13 @@
 
 #include "ggml/interface.h"
 
-// NULL until ggml has loaded it.
+// Finds it, and starts to watch it. Returns false if ggml has not loaded it.
+bool find_cpu(void);
+
 ggml_backend_dev_t cpu_device(void);
+
+// What its kernels were built for, such as " SSE3 AVX AVX2 ".
+const char* cpu_features(void);
 
 // Sets the count of threads of any back end that has one.
 void set_thread_count(ggml_backend_t backend, int count);
@@ -16,8 +21,6 @@ struct loan {
   ggml_backend_t backend;
   unsigned frees;  // How many watched back ends had been freed by then.
 };
-
-void watch_thread_pools(void);
 
 // The CPU back end that this thread has given a pool since the last call, if any.
 struct loan take_loan(void);

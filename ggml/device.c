@@ -98,29 +98,30 @@ static ggml_backend_t init_backend(ggml_backend_dev_t device, const char* params
 
 // ---- What the device takes ----
 
-// Floats are multiplied where they lie in the file, unless another accelerator, such as BLAS, would
-// be offered them there first.
-static bool wants_floats(ggml_backend_dev_t device) {
-  return ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_ACCEL) != device;
+// llama.cpp offers each weight in an empty buffer, as part of a node like those that will use it.
+static bool is_on_offer(const struct ggml_tensor* tensor) {
+  return tensor != NULL && tensor->buffer != NULL && tensor->buffer->type == &buffer_type &&
+         tensor->buffer->size == 0 && tensor->buffer->usage == GGML_BACKEND_BUFFER_USAGE_ANY;
 }
 
-// llama.cpp offers each weight in an empty buffer, as part of a node like those that will use it.
-static bool wants_weights(ggml_backend_dev_t device, const struct ggml_tensor* node) {
-  const struct ggml_tensor* weights = node->src[0];
-  return (node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID ||
-          node->op == GGML_OP_GET_ROWS) &&
-         (can_pack(weights) || (float_type_of(weights) != TP_NONE && wants_floats(device)));
+// Large floats are best left in the file, unless another accelerator, such as BLAS, would be
+// offered them there first. Small ones, such as norms', would keep the pages around them in memory.
+static bool wants(const struct ggml_tensor* weights) {
+  const bool is_first =
+      ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_ACCEL) == buffer_type.device;
+  return can_pack(weights) ||
+         (float_type_of(weights) != TP_NONE && (ggml_nbytes(weights) <= 1 << 20 || !is_first));
 }
 
 // The device takes all the basic operations, so that the graph is not split, and hands most of them
 // on. The later ones are fused operations that llama.cpp gives up unless they stay on the CPU.
 static bool supports_op(ggml_backend_dev_t device, const struct ggml_tensor* node) {
-  for (size_t i = 0; i < GGML_MAX_SRC && node->view_src == NULL; i++) {
-    const struct ggml_backend_buffer* buffer = node->src[i] != NULL ? node->src[i]->buffer : NULL;
-    if (buffer != NULL && buffer->type == &buffer_type && buffer->size == 0 &&
-        buffer->usage == GGML_BACKEND_BUFFER_USAGE_ANY) {
+  for (size_t i = 0; i < GGML_MAX_SRC; i++) {
+    if (is_on_offer(node->src[i])) {
       serves_models = true;
-      return i == 0 && wants_weights(device, node);
+      if (!wants(node->src[i])) {
+        return false;
+      }
     }
   }
   const struct backend* backend = device->context;
@@ -128,7 +129,10 @@ static bool supports_op(ggml_backend_dev_t device, const struct ggml_tensor* nod
   const bool is_basic = node->op < GGML_OP_FLASH_ATTN_EXT || node->op == GGML_OP_UNARY ||
                         node->op == GGML_OP_GLU || node->op == GGML_OP_SSM_CONV ||
                         (node->op == GGML_OP_FLASH_ATTN_EXT && takes_attention);
-  return is_basic && ggml_backend_dev_supports_op(cpu_device(), node);
+  // No other device can write to our buffers, as the steps of training do.
+  const struct ggml_backend_buffer* target = node->view_src != NULL ? node->view_src->buffer : NULL;
+  return (is_basic || (target != NULL && target->type == &buffer_type)) &&
+         ggml_backend_dev_supports_op(cpu_device(), node);
 }
 
 static bool supports_buft(ggml_backend_dev_t device, ggml_backend_buffer_type_t type) {
@@ -232,24 +236,10 @@ static const char* find_obstacle(void) {
   if (last != GGML_OP_GLU || strcmp(ggml_op_name(GGML_OP_GLU), "GLU") != 0) {
     return "it was built for a version with other operations, so build it again for this one";
   }
-  if (cpu_device() == NULL) {
+  if (!find_cpu()) {
     return "ggml's CPU back end must be loaded first";
   }
   return xnn_initialize(NULL) != xnn_status_success ? tp_last_error() : NULL;
-}
-
-// `./dev llama` reads this line.
-static void log_kernels(void) {
-  ggml_backend_reg_t cpu = cpu_device()->reg;
-  const ggml_backend_get_features_t get_features =
-      (ggml_backend_get_features_t)ggml_backend_reg_get_proc_address(cpu,
-                                                                     "ggml_backend_get_features");
-  char list[256] = "";
-  for (const struct ggml_backend_feature* feature = get_features(cpu); feature->name != NULL;
-       feature++) {
-    (void)snprintf(list + strlen(list), sizeof(list) - strlen(list), " %s", feature->name);
-  }
-  LOG(INFO, "its kernels are %s, and ggml's have%s", tp_instruction_set(), list);
 }
 
 // What ggml looks for in the library that GGML_BACKEND_PATH names.
@@ -265,8 +255,8 @@ ggml_backend_reg_t ggml_backend_init(void) {
   (void)snprintf(description, sizeof(description), "%s %s for %s", name, TP_VERSION,
                  tp_instruction_set());
   buffer_type.device = &device;
-  watch_thread_pools();
-  log_kernels();
+  // `./dev llama` reads this line.
+  LOG(INFO, "its kernels are %s, and ggml's have%s", tp_instruction_set(), cpu_features());
   return &reg;
 }
 
@@ -275,7 +265,7 @@ __attribute__((constructor)) static void register_if_preloaded(void) {
   const char* preloaded = getenv("LD_PRELOAD");
   if (preloaded != NULL && strstr(preloaded, "ggml-tilepack") != NULL) {
     // llama.cpp loads the other back ends only if it finds none.
-    if (cpu_device() == NULL) {
+    if (ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU) == NULL) {
       ggml_backend_load_all();
     }
     ggml_backend_register(ggml_backend_init());

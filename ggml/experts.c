@@ -26,7 +26,7 @@ static bool sort_picks(const struct mixture* mixture, size_t experts) {
   size_t* ends = memset(mixture->ends, 0, experts * sizeof(size_t));
   for (size_t pick = 0; pick < mixture->pick_count; pick++) {
     if (expert_of(ids, pick) >= experts) {
-      LOG(ERROR, "%s picks expert %d of %zu", ids->name, (int)expert_of(ids, pick), experts);
+      tp_set_last_error("a token picks an expert that does not exist");
       return false;
     }
     ends[expert_of(ids, pick)]++;
@@ -56,17 +56,23 @@ static enum xnn_status run_expert(const struct mixture* mixture, size_t expert, 
   const struct ggml_tensor *input = &mixture->input, *output = mixture->task->output;
   const size_t k = input->ne[0], n = output->ne[0], used = output->ne[1];
   float* inputs = mixture->rows + worker * mixture->max_rows * (k + n);
-  float* outputs = inputs + mixture->max_rows * k;
+  float *outputs = inputs + mixture->max_rows * k, scales[MAX_ROWS];
+  const struct ggml_tensor* row_scales = mixture->task->row_scales;
   for (size_t first = start_of(mixture, expert); first < mixture->ends[expert]; first += MAX_ROWS) {
     const size_t m = min_size(mixture->ends[expert] - first, MAX_ROWS);
     const size_t* picks = mixture->picks + first;
     for (size_t i = 0; i < m; i++) {
       memcpy(inputs + i * k, row_at(input, picks[i] % used % input->ne[1], picks[i] / used, 0),
              k * sizeof(float));
+      scales[i] = row_scales != NULL ? ((const float*)row_scales->data)[picks[i]] : 1;
     }
-    const enum xnn_status status =
-        multiply(mixture->task, expert, 0, m, tp_row_major(TP_F32, inputs, k),
-                 tp_row_major(TP_F32, outputs, n), pool);
+    const struct part part = {.i2 = expert,
+                              .m = m,
+                              .n = n,
+                              .input = tp_row_major(TP_F32, inputs, k),
+                              .row_scales = scales,
+                              .output = outputs};
+    const enum xnn_status status = multiply(mixture->task, &part, pool);
     if (status != xnn_status_success) {
       return status;
     }

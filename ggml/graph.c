@@ -30,10 +30,11 @@ static void run_stretch(struct team* team) {
 static bool claim(struct task* task, struct cursor* cursor) {
   switch (task->node->op) {
     case GGML_OP_MUL_MAT:
+      return claim_plain_attention(task, cursor) || claim_product(task, cursor);
     case GGML_OP_MUL_MAT_ID:
       return claim_product(task, cursor);
     case GGML_OP_FLASH_ATTN_EXT:
-      return claim_attention(task);
+      return claim_flash_attention(task);
     case GGML_OP_NORM:
     case GGML_OP_RMS_NORM:
       return claim_norm(task, cursor);
@@ -56,15 +57,15 @@ static void prepare_operands(const struct ggml_tensor* node, size_t first) {
   }
 }
 
-enum ggml_status compute_graph(struct runner* runner, const struct ggml_cgraph* graph,
-                               ggml_backend_t cpu) {
+static bool rewrite(struct runner* runner, const struct ggml_cgraph* graph) {
+  runner->rewritten.uid = 0;
+  runner->packing_changes = packing_changes;
   // There is room for the most of each that the graph could need.
   const size_t most = (size_t)graph->n_nodes + 1;
   struct stretch* stretches =
       reserve(&runner->plan, most * (sizeof(struct stretch) + sizeof(struct task) + sizeof(void*)));
   if (stretches == NULL) {
-    LOG(ERROR, "out of memory for a graph of %d nodes", graph->n_nodes);
-    return GGML_STATUS_ALLOC_FAILED;
+    return false;
   }
   struct task* task = (struct task*)(stretches + most);
   struct ggml_cgraph rewritten = *graph;
@@ -93,9 +94,26 @@ enum ggml_status compute_graph(struct runner* runner, const struct ggml_cgraph* 
     task++;
     cursor = ahead;
   }
+  runner->rewritten = rewritten;
+  runner->stretch_count = (size_t)(stretches - (struct stretch*)runner->plan.data);
+  return true;
+}
 
+enum ggml_status compute_graph(struct runner* runner, const struct ggml_cgraph* graph,
+                               ggml_backend_t cpu) {
+  // A scheduler gives a graph a new uid whenever it changes.
+  const bool is_same = graph->uid != 0 && graph->uid == runner->rewritten.uid &&
+                       runner->packing_changes == packing_changes;
+  if (!is_same && !rewrite(runner, graph)) {
+    LOG(ERROR, "out of memory for a graph of %d nodes", graph->n_nodes);
+    return GGML_STATUS_ALLOC_FAILED;
+  }
+  struct stretch* stretches = runner->plan.data;
+  for (size_t i = 0; i < runner->stretch_count; i++) {
+    atomic_init(&stretches[i].team.round, 0);
+  }
   runner->status = xnn_status_success;
-  const enum ggml_status status = ggml_backend_graph_compute(cpu, &rewritten);
+  const enum ggml_status status = ggml_backend_graph_compute(cpu, &runner->rewritten);
   return runner->status == xnn_status_success         ? status
          : runner->status == xnn_status_out_of_memory ? GGML_STATUS_ALLOC_FAILED
                                                       : GGML_STATUS_FAILED;

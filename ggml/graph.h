@@ -6,7 +6,12 @@
 
 // Starts as zeros.
 struct runner {
-  struct scratch plan;
+  // The latest graph, as rewritten. llama.cpp runs one graph for token after token.
+  struct ggml_cgraph rewritten;
+  struct scratch plan;  // Its stretches, tasks and list of nodes.
+  size_t stretch_count;
+  unsigned packing_changes;
+
   struct workspace workspace;
   enum xnn_status status;
 };

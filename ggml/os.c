@@ -1,9 +1,11 @@
 #include "ggml/os.h"
 
-#include <fcntl.h>
 #include <sched.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -24,38 +26,33 @@ void unmap_memory(void* memory, size_t bytes) {
 
 void use_small_pages(void* memory, size_t bytes) { (void)madvise(memory, bytes, MADV_NOHUGEPAGE); }
 
-// Giving up a private page would lose its contents, so the kernel is asked about each one.
-static bool are_shared(int page_map, size_t first, size_t count) {
-  enum { SHARED_BIT = 61, BATCH = 1024 };
-  uint64_t entries[BATCH];
-  for (size_t i = 0; i < count; i++) {
-    const size_t bytes = (count - i < BATCH ? count - i : BATCH) * sizeof(*entries);
-    if (i % BATCH == 0 && pread(page_map, entries, bytes,
-                                (off_t)((first + i) * sizeof(*entries))) != (ssize_t)bytes) {
-      return false;
-    }
-    if ((entries[i % BATCH] >> SHARED_BIT & 1) == 0) {
-      return false;
-    }
+// Giving up private pages would lose their contents, so the map must be a shared one.
+static bool find_file_map(uintptr_t address, uintptr_t* start, uintptr_t* end) {
+  FILE* maps = fopen("/proc/self/maps", "re");
+  char *line = NULL, *rest = NULL;
+  size_t capacity = 0;
+  // Lines are in order of address, and begin like "7f00-7f80 r--s".
+  for (*end = 0; maps != NULL && *end <= address && getline(&line, &capacity, maps) > 0;) {
+    *start = strtoull(line, &rest, 16);
+    *end = strtoull(rest + 1, &rest, 16);
   }
-  return true;
+  const bool is_found = address < *end && address >= *start && strncmp(rest, " r--s", 5) == 0;
+  free(line);
+  if (maps != NULL) {
+    (void)fclose(maps);
+  }
+  return is_found;
 }
 
-void release_file_pages(const void* data, size_t bytes) {
-  const size_t page = (size_t)sysconf(_SC_PAGESIZE);
-  const size_t first = ((uintptr_t)data + page - 1) / page, end = ((uintptr_t)data + bytes) / page;
-  const int page_map = first < end ? open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC) : -1;
-  if (page_map >= 0) {
-    if (are_shared(page_map, first, end - first)) {
-      (void)madvise((void*)(first * page), (end - first) * page, MADV_DONTNEED);
-    }
-    (void)close(page_map);
+void release_file_pages(const void* data, size_t bytes, size_t margin) {
+  const uintptr_t address = (uintptr_t)data;
+  uintptr_t start = 0, end = 0;
+  if (find_file_map(address, &start, &end)) {
+    start = address - start > margin ? address - margin : start;
+    end = end - address > bytes + margin ? address + bytes + margin : end;
+    start -= start % (uintptr_t)sysconf(_SC_PAGESIZE);
+    (void)madvise((void*)start, end - start, MADV_DONTNEED);
   }
-}
-
-size_t usable_cores(void) {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
 void yield_core(void) { (void)sched_yield(); }

@@ -10,9 +10,8 @@ void unmap_memory(void* memory, size_t bytes);
 // For mapped memory of which only scattered parts will be written.
 void use_small_pages(void* memory, size_t bytes);
 
-// If these bytes are a mapped file's, gives up their pages, which come back when they are next
-// read.
-void release_file_pages(const void* data, size_t bytes);
+// If these bytes lie in a read-only map of a file, gives up their pages, and those of the same map
+// within `margin`. They come back when they are next read.
+void release_file_pages(const void* data, size_t bytes, size_t margin);
 
-size_t usable_cores(void);
 void yield_core(void);

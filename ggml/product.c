@@ -2,72 +2,77 @@
 #include "ggml/product.h"
 
 #include "ggml/buffer.h"
+#include "ggml/cpu.h"
+
+// Float weights stay as they are in the file, and a product of fewer rows than this is left to
+// ggml. One of more repays turning 16-bit weights into the library's fast form, a slice at a time.
+enum { MANY_ROWS = 160, MAX_SLICE_COLUMNS = 512 };
 
 // ---- Running ----
 
-// Completes a step that multiplies by a layer's weights.
-static struct tp_step with_weights(struct tp_step step, const struct layer* layer, size_t i2,
-                                   size_t i3) {
+static struct tp_matrix columns_or_zero(const struct ggml_tensor* tensor, size_t first) {
+  return tensor != NULL ? tp_row_major(TP_F32, (const float*)tensor->data + first,
+                                       ggml_nrows(tensor) != 1 ? tensor->ne[0] : 0)
+                        : tp_constant(0);
+}
+
+static bool has_fast_form(const struct layer* layer, size_t rows) {
+  return layer->packed == NULL && layer->weights->type != GGML_TYPE_F32 && rows >= MANY_ROWS;
+}
+
+// Gives a product's step its weights. The caller deletes any that this makes.
+static enum xnn_status add_weights(struct tp_step* step, const struct layer* layer,
+                                   const struct part* part, struct tp_weights** made) {
   const struct ggml_tensor* weights = layer->weights;
   if (layer->packed != NULL) {
-    step.weights = layer->packed[i3 * weights->ne[2] + i2];
-  } else {
-    step.y = tp_column_major(float_type_of(weights), row_at(weights, 0, i2, i3),
-                             weights->nb[1] / weights->nb[0]);
-    step.k = step.kind == TP_PRODUCT ? weights->ne[0] : 0;
-  }
-  return step;
-}
-
-enum xnn_status multiply(const struct task* task, size_t i2, size_t i3, size_t m,
-                         struct tp_matrix input, struct tp_matrix output, pthreadpool_t pool) {
-  const struct tp_matrix zero = tp_constant(0);
-  struct tp_step steps[6], *end = steps;
-  if (task->layer.bias != NULL) {
-    *end++ = tp_start(per_column_or(task->layer.bias, zero));
-  }
-  *end++ = with_weights(tp_apply(TP_PRODUCT, input), &task->layer, i2, i3);
-  if (task->activation != 0) {
-    *end++ = task->activation == TP_MAX ? tp_apply(TP_MAX, zero) : tp_activation(task->activation);
-  }
-  if (task->factor.weights != NULL) {
-    *end++ = with_weights(tp_apply(TP_MULTIPLY_PRODUCT, per_column_or(task->factor.bias, zero)),
-                          &task->factor, i2, i3);
-  }
-  if (task->residual != NULL) {
-    *end++ = tp_apply(TP_ADD, rows_of(task->residual));
-  }
-  *end++ = tp_store(output);
-  return tp_gemm(m, task->output->ne[0], steps, (size_t)(end - steps), 0, pool);
-}
-
-enum { COPY_BYTES = 1 << 16 };
-
-struct copy {
-  char* to;
-  const char* from;
-  size_t bytes;
-};
-
-static enum xnn_status copy_piece(const void* context, size_t piece, size_t worker) {
-  (void)worker;
-  const struct copy* copy = context;
-  const size_t offset = piece * COPY_BYTES;
-  memcpy(copy->to + offset, copy->from + offset, min_size(copy->bytes - offset, COPY_BYTES));
-  return xnn_status_success;
-}
-
-enum xnn_status locate_input(const struct task* task, struct team* team,
-                             struct workspace* workspace, struct ggml_tensor* input) {
-  *input = *task->node->src[1];
-  if (!overlap(task->output, input)) {
+    step->weights = layer->packed[part->i3 * weights->ne[2] + part->i2];
     return xnn_status_success;
   }
-  const size_t bytes = ggml_nbytes(input);
-  const struct copy copy = {reserve(&workspace->input, bytes), input->data, bytes};
-  input->data = copy.to;
-  return copy.to != NULL ? share_items(team, (bytes - 1) / COPY_BYTES + 1, copy_piece, &copy)
-                         : xnn_status_out_of_memory;
+  const struct tp_matrix plain = tp_column_major(
+      float_type_of(weights), row_at(weights, part->first_column, part->i2, part->i3),
+      weights->nb[1] / weights->nb[0]);
+  if (!has_fast_form(layer, part->m)) {
+    step->y = plain;
+    step->k = step->kind == TP_PRODUCT ? weights->ne[0] : 0;
+    return xnn_status_success;
+  }
+  const enum xnn_status status =
+      tp_pack_weights(weights->ne[0], part->n, plain, part->input.type,
+                      plain.type == TP_F16 ? TP_FLAG_FAST_F16 : TP_FLAG_FAST_F32, made);
+  step->weights = *made;
+  return status;
+}
+
+enum xnn_status multiply(const struct task* task, const struct part* part, pthreadpool_t pool) {
+  const size_t first = part->first_column;
+  struct tp_weights* made[2] = {NULL, NULL};
+  struct tp_step steps[7], *end = steps;
+  if (task->layer.bias != NULL) {
+    *end++ = tp_start(columns_or_zero(task->layer.bias, first));
+  }
+  *end = tp_apply(TP_PRODUCT, part->input);
+  enum xnn_status status = add_weights(end++, &task->layer, part, &made[0]);
+  if (task->activation != 0) {
+    *end++ = task->activation == TP_MAX ? tp_apply(TP_MAX, tp_constant(0))
+                                        : tp_activation(task->activation);
+  }
+  if (task->factor.weights != NULL && status == xnn_status_success) {
+    *end = tp_apply(TP_MULTIPLY_PRODUCT, columns_or_zero(task->factor.bias, first));
+    status = add_weights(end++, &task->factor, part, &made[1]);
+  }
+  if (task->row_scales != NULL) {
+    *end++ = tp_apply(TP_MULTIPLY, tp_per_row(TP_F32, part->row_scales));
+  }
+  if (task->residual != NULL) {
+    *end++ = tp_apply(TP_ADD, columns_or_zero(task->residual, first));
+  }
+  *end++ = tp_store(tp_row_major(TP_F32, part->output + first, task->output->ne[0]));
+  if (status == xnn_status_success) {
+    status = tp_gemm(part->m, part->n, steps, (size_t)(end - steps), 0, pool);
+  }
+  tp_delete_weights(made[0]);
+  tp_delete_weights(made[1]);
+  return status;
 }
 
 // Whether one matrix of weights serves all the rows of the input, and these are evenly spaced.
@@ -86,6 +91,8 @@ struct batch {
   size_t m;
   size_t row_axis;
   size_t step;  // Along axis 2, from one product to the next.
+  size_t slices;
+  size_t slice_columns;
   pthreadpool_t pool;
 };
 
@@ -94,19 +101,26 @@ static enum xnn_status multiply_item(const void* context, size_t item, size_t wo
   const struct batch* batch = context;
   const struct ggml_tensor *input = &batch->input, *output = batch->task->output;
   const struct ggml_tensor* weights = batch->task->layer.weights;
-  const size_t i2 = item * batch->step % input->ne[2], i3 = item * batch->step / input->ne[2];
-  return multiply(batch->task, i2 / (input->ne[2] / weights->ne[2]),
-                  i3 / (input->ne[3] / weights->ne[3]), batch->m,
-                  tp_row_major(float_type_of(input), row_at(input, 0, i2, i3),
-                               input->nb[batch->row_axis] / input->nb[0]),
-                  tp_row_major(TP_F32, row_at(output, 0, i2, i3), output->ne[0]), batch->pool);
+  const size_t matrix = item / batch->slices * batch->step;
+  const size_t i2 = matrix % input->ne[2], i3 = matrix / input->ne[2];
+  const size_t first = item % batch->slices * batch->slice_columns;
+  const struct part part = {.i2 = i2 / (input->ne[2] / weights->ne[2]),
+                            .i3 = i3 / (input->ne[3] / weights->ne[3]),
+                            .m = batch->m,
+                            .first_column = first,
+                            .n = min_size(output->ne[0] - first, batch->slice_columns),
+                            .input = tp_row_major(float_type_of(input), row_at(input, 0, i2, i3),
+                                                  input->nb[batch->row_axis] / input->nb[0]),
+                            .output = row_at(output, 0, i2, i3)};
+  return multiply(batch->task, &part, batch->pool);
 }
 
 static enum xnn_status run_product(const struct task* task, struct team* team,
                                    struct workspace* workspace) {
   const struct ggml_tensor* input = task->node->src[1];
-  struct batch batch = {.task = task, .m = input->ne[1], .row_axis = 1, .step = 1};
-  enum xnn_status status = locate_input(task, team, workspace, &batch.input);
+  const size_t n = task->output->ne[0], threads = team->threads.count;
+  struct batch batch = {
+      .task = task, .m = input->ne[1], .row_axis = 1, .step = 1, .slices = 1, .slice_columns = n};
   if (is_single(task->node)) {
     batch.m = ggml_nrows(input);
   } else if (batch.m == 1) {
@@ -114,8 +128,14 @@ static enum xnn_status run_product(const struct task* task, struct team* team,
     batch.row_axis = 2;
   }
   const size_t count = ggml_nrows(input) / batch.m;
-  if (status == xnn_status_success && !deserves_team(team, 1, count)) {
-    return share_items(team, count, multiply_item, &batch);
+  if (has_fast_form(&task->layer, batch.m) && deserves_team(team, 1, count)) {
+    const size_t rounds = divide_up(n, threads * MAX_SLICE_COLUMNS);
+    batch.slice_columns = GGML_PAD(divide_up(n, rounds * threads), 32);
+    batch.slices = divide_up(n, batch.slice_columns);
+  }
+  enum xnn_status status = locate_input(task, team, workspace, &batch.input);
+  if (status == xnn_status_success && (batch.slices > 1 || !deserves_team(team, 1, count))) {
+    return share_items(team, count * batch.slices, multiply_item, &batch);
   }
   batch.pool = pool_of(team);
   for (size_t item = 0; item < count && status == xnn_status_success; item++) {
@@ -127,7 +147,19 @@ static enum xnn_status run_product(const struct task* task, struct team* team,
 // ---- Claiming ----
 
 static bool has_float_rows(const struct ggml_tensor* tensor) {
-  return float_type_of(tensor) != TP_NONE && tensor->nb[0] == ggml_type_size(tensor->type);
+  return float_type_of(tensor) != TP_NONE && has_rows(tensor);
+}
+
+// ggml reads a few rows' float weights in place, as fast as memory allows, unless it was built
+// without vector kernels. On Arm it also sums f16 in f16, at twice the rate of f32.
+static bool is_ggml_as_fast(const struct ggml_tensor* node) {
+  const struct ggml_tensor* weights = node->src[0];
+  const size_t rows = ggml_nrows(node) / (weights->ne[2] * weights->ne[3]);
+  const char* features = cpu_features();
+  // For experts, ggml has only its dot products.
+  const size_t enough = node->op == GGML_OP_MUL_MAT_ID ? 8 : MANY_ROWS;
+  return (rows < enough && (strstr(features, " AVX ") || strstr(features, " NEON "))) ||
+         (weights->type == GGML_TYPE_F16 && strstr(features, " FP16_VA "));
 }
 
 static bool can_fuse(const struct task* task) {
@@ -143,9 +175,9 @@ static bool claim_layer(struct task* task, struct cursor* cursor) {
   task->layer = (struct layer){weights, packed_matrices(weights), NULL};
   // The one hint that ggml has lets it replace the product by a faster transform.
   const bool has_hint = node->op_params[1] != 0;
-  if (!is_dense_f32(node) || has_hint || ggml_is_empty(input) ||
-      !(has_experts ? has_f32_rows(input) : has_float_rows(input)) ||
-      (task->layer.packed == NULL && !has_float_rows(weights))) {
+  if (!is_dense_f32(node) || has_hint || !has_float_rows(input) ||
+      (has_experts && input->type != GGML_TYPE_F32) ||
+      (task->layer.packed == NULL && (!has_float_rows(weights) || is_ggml_as_fast(node)))) {
     return false;
   }
   if (can_fuse(task)) {
@@ -209,6 +241,11 @@ static bool is_residual(const struct ggml_tensor* operand, const struct ggml_ten
   return ggml_are_same_shape(operand, result) && is_same_or_apart(result, operand);
 }
 
+static bool is_per_row(const struct ggml_tensor* operand, const struct ggml_tensor* result) {
+  return operand->ne[0] == 1 && ggml_nrows(operand) == ggml_nrows(result) &&
+         !overlap(operand, result);
+}
+
 bool claim_product(struct task* task, struct cursor* cursor) {
   if (!claim_layer(task, cursor)) {
     return false;
@@ -218,6 +255,8 @@ bool claim_product(struct task* task, struct cursor* cursor) {
   }
   if (can_fuse(task) && task->node->op == GGML_OP_MUL_MAT) {
     task->residual = fuse_operand(task, cursor, GGML_OP_ADD, is_residual);
+  } else if (can_fuse(task)) {
+    task->row_scales = fuse_operand(task, cursor, GGML_OP_MUL, is_per_row);
   }
   return true;
 }

@@ -3,13 +3,17 @@
 
 #include "ggml/task.h"
 
-// Computes m rows of a task's output, with the matrix of weights at [i3][i2].
-enum xnn_status multiply(const struct task* task, size_t i2, size_t i3, size_t m,
-                         struct tp_matrix input, struct tp_matrix output, pthreadpool_t pool);
+// Some rows and columns of a task's output, which come from the matrix of weights at [i3][i2].
+struct part {
+  size_t i2, i3;
+  size_t m;
+  size_t first_column, n;
+  struct tp_matrix input;
+  const float* row_scales;  // If the task has any.
+  float* output;            // Whole rows.
+};
 
-// Describes a task's input. ggml may place a fused output over it, and it is then copied first.
-enum xnn_status locate_input(const struct task* task, struct team* team,
-                             struct workspace* workspace, struct ggml_tensor* input);
+enum xnn_status multiply(const struct task* task, const struct part* part, pthreadpool_t pool);
 
 // Whether a product of so many rows, among others with `total` in all, should have every thread.
 // The smaller ones go to one thread each.

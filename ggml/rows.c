@@ -4,13 +4,16 @@
 
 // ---- NORM and RMS_NORM, with their weights and bias ----
 
+static struct tp_matrix row_or_none(const struct ggml_tensor* row) {
+  return row != NULL ? tp_per_column(TP_F32, row->data) : (struct tp_matrix){0};
+}
+
 static struct tp_norm_problem norm_of(const struct task* task) {
-  const struct tp_matrix none = {0};
   return (struct tp_norm_problem){.rows = ggml_nrows(task->node),
                                   .channels = task->node->ne[0],
                                   .input = rows_of(task->node->src[0]),
-                                  .weight = per_column_or(task->layer.weights, none),
-                                  .bias = per_column_or(task->layer.bias, none),
+                                  .weight = row_or_none(task->layer.weights),
+                                  .bias = row_or_none(task->layer.bias),
                                   .output = rows_of(task->output),
                                   .epsilon = float_parameter(task->node, 0)};
 }

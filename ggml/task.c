@@ -11,6 +11,35 @@ void* reserve(struct scratch* scratch, size_t bytes) {
   return scratch->data;
 }
 
+enum { COPY_BYTES = 1 << 16 };
+
+struct copy {
+  char* to;
+  const char* from;
+  size_t bytes;
+};
+
+static enum xnn_status copy_piece(const void* context, size_t piece, size_t worker) {
+  (void)worker;
+  const struct copy* copy = context;
+  const size_t offset = piece * COPY_BYTES;
+  memcpy(copy->to + offset, copy->from + offset, min_size(copy->bytes - offset, COPY_BYTES));
+  return xnn_status_success;
+}
+
+enum xnn_status locate_input(const struct task* task, struct team* team,
+                             struct workspace* workspace, struct ggml_tensor* input) {
+  *input = *task->node->src[1];
+  if (!overlap(task->output, input)) {
+    return xnn_status_success;
+  }
+  const size_t bytes = ggml_nbytes(input);
+  const struct copy copy = {reserve(&workspace->input, bytes), input->data, bytes};
+  input->data = copy.to;
+  return copy.to != NULL ? share_items(team, divide_up(bytes, COPY_BYTES), copy_piece, &copy)
+                         : xnn_status_out_of_memory;
+}
+
 static bool computes(const struct ggml_tensor* node) {
   switch (node->op) {
     case GGML_OP_NONE:

@@ -15,7 +15,7 @@ void* reserve(struct scratch* scratch, size_t bytes);
 
 struct workspace {
   struct scratch input;  // A copy of an input that the output would overwrite.
-  struct scratch rows;   // The rows that go to each expert.
+  struct scratch rows;   // The rows that go to each expert, or attention's transposed values.
 };
 
 // A product with an optional bias, or a norm with optional weights and bias.
@@ -30,12 +30,18 @@ struct task {
   const struct ggml_tensor* node;    // The first.
   const struct ggml_tensor* output;  // The last, and the only one that is written.
 
-  // output = activation(layer) * factor + residual, where all but the layer are optional.
+  // output = activation(layer) * factor * row_scales + residual. All but the layer are optional.
   struct layer layer;
   enum tp_step_kind activation;
   struct layer factor;
+  const struct ggml_tensor* row_scales;
   const struct ggml_tensor* residual;
 };
+
+// Describes the second operand of a task's first node. ggml may place a fused output over it, and
+// it is then copied first.
+enum xnn_status locate_input(const struct task* task, struct team* team,
+                             struct workspace* workspace, struct ggml_tensor* input);
 
 // A place in a graph.
 struct cursor {
@@ -63,14 +69,10 @@ static inline bool is_constant(const struct ggml_tensor* tensor) {
          tensor->buffer->usage != GGML_BACKEND_BUFFER_USAGE_COMPUTE;
 }
 
-static inline struct tp_matrix per_column_or(const struct ggml_tensor* row,
-                                             struct tp_matrix otherwise) {
-  return row != NULL ? tp_per_column(TP_F32, row->data) : otherwise;
-}
-
 // Each of these completes a task that has only its first node, and moves the cursor past any more
 // that it takes. It returns false to leave the node to ggml.
 bool claim_product(struct task* task, struct cursor* cursor);
-bool claim_attention(struct task* task);
+bool claim_flash_attention(struct task* task);
+bool claim_plain_attention(struct task* task, struct cursor* cursor);
 bool claim_norm(struct task* task, struct cursor* cursor);
 bool claim_get_rows(struct task* task);

@@ -1,5 +1,6 @@
 #include "ggml/team.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "ggml/os.h"
@@ -87,6 +88,7 @@ struct items {
   const void* context;
   atomic_size_t next;
   _Atomic enum xnn_status status;
+  char error[256];  // Of the first failure, since each thread has its own tp_last_error().
 };
 
 // Each worker starts with the item of its own number.
@@ -94,8 +96,9 @@ static void take_items(void* argument, size_t worker) {
   struct items* items = argument;
   for (size_t item = worker; item < items->count; item = items->next++) {
     const enum xnn_status status = items->run(items->context, item, worker);
-    if (status != xnn_status_success) {
-      items->status = status;
+    enum xnn_status none = xnn_status_success;
+    if (status != none && atomic_compare_exchange_strong(&items->status, &none, status)) {
+      (void)snprintf(items->error, sizeof(items->error), "%s", tp_last_error());
     }
   }
 }
@@ -104,7 +107,10 @@ enum xnn_status share_items(struct team* team, size_t count,
                             enum xnn_status (*run)(const void* context, size_t item, size_t worker),
                             const void* context) {
   const size_t workers = count < team->threads.count ? count : team->threads.count;
-  struct items items = {count, run, context, workers, xnn_status_success};
+  struct items items = {count, run, context, workers, xnn_status_success, ""};
   parallel_for(team, workers, take_items, &items);
+  if (items.status != xnn_status_success) {
+    tp_set_last_error(items.error);
+  }
   return items.status;
 }

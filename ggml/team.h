@@ -21,7 +21,7 @@ struct team {
   _Alignas(64) atomic_size_t unfinished;
 };
 
-// Makes a node that calls `lead` once. It can run only once.
+// Makes a node that calls `lead` once. To run it again, first set `round` to 0.
 void prepare_team(struct team* team, void (*lead)(struct team* team), void* context);
 
 static inline pthreadpool_t pool_of(const struct team* team) {

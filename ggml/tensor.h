@@ -14,12 +14,13 @@ static inline enum tp_type float_type_of(const struct ggml_tensor* tensor) {
                                           : TP_NONE;
 }
 
-static inline bool has_f32_rows(const struct ggml_tensor* tensor) {
-  return tensor->type == GGML_TYPE_F32 && tensor->nb[0] == sizeof(float);
+// Whether there are any rows, and each is contiguous.
+static inline bool has_rows(const struct ggml_tensor* tensor) {
+  return !ggml_is_empty(tensor) && tensor->nb[0] == ggml_type_size(tensor->type);
 }
 
 static inline bool is_dense_f32(const struct ggml_tensor* tensor) {
-  return has_f32_rows(tensor) && ggml_is_contiguous(tensor);
+  return tensor->type == GGML_TYPE_F32 && ggml_is_contiguous(tensor);
 }
 
 static inline void* row_at(const struct ggml_tensor* tensor, size_t i1, size_t i2, size_t i3) {
@@ -49,3 +50,5 @@ static inline bool is_same_or_apart(const struct ggml_tensor* output,
 }
 
 static inline size_t min_size(size_t a, size_t b) { return a < b ? a : b; }
+
+static inline size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }

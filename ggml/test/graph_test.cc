@@ -131,7 +131,7 @@ TEST_F(Device, MultipliesAndReadsRowsOfEveryFormatWithoutUnpackingIt) {
   types.insert(types.end(), std::begin(kPacked), std::end(kPacked));
   for (const ggml_type type : types) {
     SCOPED_TRACE(ggml_type_name(type));
-    for (const int64_t rows : {1, 37}) {
+    for (const int64_t rows : {1, 37, 170}) {
       EXPECT_TRUE(Agrees(Limit(type), [&](Graph& g) {
         ggml_tensor* tied = g.Weights(type, {512, 83});
         return ggml_mul_mat(g.c, tied, ggml_get_rows(g.c, tied, g.Indices(rows, 1, 83)));
@@ -143,7 +143,7 @@ TEST_F(Device, MultipliesAndReadsRowsOfEveryFormatWithoutUnpackingIt) {
 
 TEST_F(Device, MultipliesBatchesWithSharedWeightsAndPermutedInput) {
   for (const ggml_type type : {kF16, kQ8}) {
-    for (const int64_t rows : {1, 5}) {
+    for (const int64_t rows : {1, 5, 160}) {
       for (const int64_t matrices : {1, 2, 6}) {
         EXPECT_TRUE(Agrees(Limit(type),
                            [&](Graph& g) {
@@ -159,9 +159,8 @@ TEST_F(Device, MultipliesBatchesWithSharedWeightsAndPermutedInput) {
 
 TEST_F(Device, RunsFeedForwardBlocksOfEveryKind) {
   for (int kind = 0; kind < 20; kind++) {
-    const ggml_type type = kind % 3 == 0 ? kF32 : GGML_TYPE_Q5_0;
-    // ggml looks GELU up in a table of f16.
-    EXPECT_TRUE(Agrees(std::max(Limit(type), 1e-6), [&](Graph& g) {
+    const ggml_type type = kind % 3 == 0 ? kF16 : GGML_TYPE_Q5_0;
+    EXPECT_TRUE(Agrees(Limit(type), [&](Graph& g) {
       const auto linear = [&](ggml_tensor* x, int64_t n) {
         x = ggml_mul_mat(g.c, g.Weights(type, {x->ne[0], n}), x);
         return kind % 2 == 0 ? x : ggml_add(g.c, x, g.Random(kF32, {n}));
@@ -171,7 +170,7 @@ TEST_F(Device, RunsFeedForwardBlocksOfEveryKind) {
       constexpr ggml_unary_op kPlain[] = {GGML_UNARY_OP_RELU, GGML_UNARY_OP_GELU,
                                           GGML_UNARY_OP_SILU, GGML_UNARY_OP_GELU_ERF,
                                           GGML_UNARY_OP_TANH};
-      ggml_tensor* stream = g.Input({96, kind % 4 == 0 ? 1 : 19});
+      ggml_tensor* stream = g.Input({96, kind % 4 == 0 ? 1 : 161});
       ggml_tensor* x = (kind % 2 == 0 ? ggml_rms_norm : ggml_norm)(g.c, stream, 1e-5F);
       x = ggml_mul(g.c, x, g.Random(kF32, {96}));
       if (kind % 2 != 0) x = ggml_add(g.c, x, g.Random(kF32, {96}));
@@ -209,8 +208,9 @@ TEST_F(Device, RunsMixturesOfExperts) {
                    ggml_tensor *x = g.Input({64, 1, tokens}), *ids = g.Indices(3, tokens, 9);
                    ggml_tensor* gate = ggml_mul_mat_id(g.c, g.Weights(type, {64, 32, 9}), x, ids);
                    ggml_tensor* up = ggml_mul_mat_id(g.c, g.Weights(type, {64, 32, 9}), x, ids);
-                   return ggml_mul_mat_id(g.c, g.Weights(type, {32, 41, 9}),
-                                          ggml_swiglu_split(g.c, gate, up), ids);
+                   x = ggml_mul_mat_id(g.c, g.Weights(type, {32, 41, 9}),
+                                       ggml_swiglu_split(g.c, gate, up), ids);
+                   return tokens == 2 ? x : ggml_mul(g.c, x, g.Random(kF32, {1, 3, tokens}));
                  }))
           << ggml_type_name(type) << ", " << tokens << " tokens";
     }
@@ -235,6 +235,19 @@ TEST_F(Device, AttendsWithMasksSinksCapsAndQuantizedCaches) {
       if (kind % 4 < 2) ggml_flash_attn_ext_add_sinks(result, g.Random(kF32, {6}, 4));
       return result;
     })) << kind;
+  }
+}
+
+TEST_F(Device, AttendsInThreeNodes) {
+  for (const int64_t queries : {1, 70}) {
+    EXPECT_TRUE(Agrees(Limit(kF16), [&](Graph& g) {
+      ggml_tensor* q = ggml_permute(g.c, g.Input({64, 6, queries, 2}), 0, 2, 1, 3);
+      ggml_tensor* k = ggml_permute(g.c, g.Random(kF16, {64, 2, 120, 2}), 0, 2, 1, 3);
+      ggml_tensor* weights =
+          ggml_soft_max_ext(g.c, ggml_mul_mat(g.c, k, q), g.CausalMask(120, queries, 2), 0.1F, 0);
+      ggml_soft_max_add_sinks(weights, g.Random(kF32, {6}, 4));
+      return ggml_mul_mat(g.c, g.Random(kF16, {120, 48, 2, 2}), weights);
+    })) << queries;
   }
 }
 
@@ -288,7 +301,7 @@ TEST_F(Device, ReportsIndicesThatAreOutOfRange) {
   ggml_tensor *weights = g.Weights(kQ8, {32, 4, 4}), *ids = g.Indices(5, 1, 5);
   EXPECT_EQ(g.Status(g.Allocate(ggml_mul_mat_id(g.c, weights, g.Input({32}), ids))),
             GGML_STATUS_FAILED);
-  EXPECT_TRUE(Logged("picks expert 4 of 4"));
+  EXPECT_TRUE(Logged("picks an expert that does not exist"));
   EXPECT_EQ(g.Status(g.Allocate(ggml_get_rows(g.c, g.Weights(kQ8, {32, 4}), ids))),
             GGML_STATUS_FAILED);
   EXPECT_TRUE(Logged("row is 4, and the weights have 4"));
