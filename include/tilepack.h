@@ -97,7 +97,8 @@ static inline struct tp_matrix tp_constant(double value) {
 // changes, so any number of threads may use it at once.
 struct tp_weights;
 
-// Copies the k x n matrix `b`, for products whose left-hand side has `input_type`.
+// Copies the k x n matrix `b`, for products whose left-hand side has `input_type`. TP_F32 also
+// serves f16 and bf16, though some processors have faster kernels for those.
 // flags: TP_FLAG_FAST_F16, TP_FLAG_FAST_F32, XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC.
 enum xnn_status tp_pack_weights(size_t k, size_t n, struct tp_matrix b, enum tp_type input_type,
                                 uint32_t flags, struct tp_weights** weights_out);
@@ -159,8 +160,8 @@ enum xnn_status tp_pack_gguf_weights(enum tp_gguf_type type, size_t k, size_t n,
                                      void* memory, size_t memory_bytes, pthreadpool_t threadpool,
                                      struct tp_weights** weights_out);
 
-// Gives the k values of one of the n rows that quantized weights were packed from, as an embedding
-// that is tied to them needs.
+// Gives the k values of one of the n rows that weights were packed from, as an embedding that is
+// tied to them needs. It takes f16, bf16 and f32 weights too, as rounded by a fast flag if any.
 enum xnn_status tp_read_weights_row(const struct tp_weights* weights, size_t row, float* values);
 
 // Gives back, byte for byte, the blocks of this type that tp_pack_gguf_weights() was given.

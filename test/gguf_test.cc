@@ -219,9 +219,6 @@ TEST(Gguf, RefusesBadArguments) {
   ExpectInvalid(tp_read_weights_row(weights.get(), 0, nullptr), {"values"});
   ExpectInvalid(tp_read_weights_row(nullptr, 0, row.as<float>()), {"weights"});
   ExpectInvalid(tp_read_weights_row(weights.get(), 0, memory.as<float>()), {"overlaps"});
-  ASSERT_OK(tp_pack_weights(1, 1, tp_row_major(TP_F32, row.data(), 1), TP_F32, 0, weights.out()));
-  ExpectRefusal(tp_read_weights_row(weights.get(), 0, row.as<float>()),
-                xnn_status_unsupported_parameter, {"not quantized"});
 }
 
 }  // namespace

@@ -54,8 +54,8 @@ static enum xnn_status check_product(struct list* list, const struct tp_step* st
     return TP_FAIL(invalid_parameter, "the weights have %zu columns, but n is %zu",
                    weights->layout.n, list->n);
   }
-  const unsigned input_types =
-      weights->form == tp_quantized_input ? TP_FLOAT_TYPES : TP_TYPE_BIT(weights->input_type);
+  const bool widens = weights->form == tp_quantized_input || weights->input_type == TP_F32;
+  const unsigned input_types = widens ? TP_FLOAT_TYPES : TP_TYPE_BIT(weights->input_type);
   TP_TRY(tp_check_matrix(&step->x, list->m, weights->layout.k, input_types, "x"));
   return tp_check_matrix(&step->x, 0, 0, types, "x");
 }

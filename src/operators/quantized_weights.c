@@ -1,4 +1,4 @@
-// The public calls that make, pack and read quantized weights.
+// The public calls that make and pack quantized weights, and read any weights back.
 #include <stdatomic.h>
 
 #include "src/base/memory.h"
@@ -8,6 +8,7 @@
 #include "src/operators/packed_weights.h"
 #include "src/packing/block_weights.h"
 #include "src/packing/quantize_weights.h"
+#include "src/packing/read_weights.h"
 #include "src/packing/unpack_blocks.h"
 #include "src/registry/registry.h"
 
@@ -198,8 +199,9 @@ enum xnn_status tp_read_weights_row(const struct tp_weights* weights, size_t row
   TP_TRY(tp_check_pointer(weights, "weights"));
   TP_TRY(tp_check_pointer(values, "values"));
   const struct tp_layout* layout = &weights->layout;
-  if (weights->form != tp_quantized_input) {
-    return TP_FAIL(unsupported_parameter, "the weights are not quantized");
+  const bool is_quantized = weights->form == tp_quantized_input;
+  if (!is_quantized && layout->family->sum_type != TP_F32) {
+    return TP_FAIL(unsupported_parameter, "the weights are f64 or integers");
   }
   if (row >= layout->n) {
     return TP_FAIL(invalid_parameter, "row is %zu, and the weights have %zu", row, layout->n);
@@ -207,7 +209,7 @@ enum xnn_status tp_read_weights_row(const struct tp_weights* weights, size_t row
   TP_TRY(tp_check_apart(tp_array_footprint(values, layout->k * sizeof(float)), "values",
                         tp_array_footprint(weights->data, layout->bytes), "the packed weights"));
   const tp_float_mode caller = tp_enter_kernel_float_mode();
-  tp_read_block_column(layout, weights->data, row, values);
+  (is_quantized ? tp_read_block_column : tp_read_float_column)(layout, weights->data, row, values);
   tp_write_float_mode(caller);
   return xnn_status_success;
 }
