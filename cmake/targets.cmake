@@ -1,7 +1,8 @@
 # The functions that every folder declares its targets with. SOURCES are globs, relative to the
 # calling folder, and internal headers are included by their path from the root.
 
-find_path(fp16_INCLUDE_DIR fp16.h REQUIRED)
+find_path(fp16_INCLUDE_DIR fp16.h)
+tilepack_require(fp16_INCLUDE_DIR fp16.h)
 
 function(tilepack_compile_options target)
   set_target_properties(${target} PROPERTIES

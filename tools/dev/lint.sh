@@ -40,7 +40,7 @@ lint() {
   local files=("$@") failed=0 databases=(build/lint) python=build/python-lint/bin
   (($#)) || mapfile -t files < <(git ls-files --cached --others --exclude-standard | sort -u |
     grep -vxFf <(git ls-files --deleted))
-  need clang-format-19 clang-tidy-19 shellcheck
+  need clang-format-19 clang-tidy-19 shellcheck python3-dev
   need_python lint tools/dev/requirements.txt
   configure lint
   if [[ $architecture != aarch64 ]]; then
@@ -54,9 +54,10 @@ lint() {
 
   on_files '\.(c|cc|h|cl)$' clang-format-19 --dry-run -Werror
   check_layers || failed=1
-  on_files '\.py$' "$python/ruff" check --quiet
-  on_files '\.py$' "$python/ruff" format --check --quiet
-  on_files '^(bench|examples|tools)/.*\.py$' "$python/mypy" --strict --ignore-missing-imports
+  on_files '\.pyi?$' "$python/ruff" check --quiet
+  on_files '\.pyi?$' "$python/ruff" format --check --quiet
+  MYPYPATH=python on_files '^(bench|examples|python/tilepack|tools)/.*\.pyi?$' \
+    "$python/mypy" --strict --ignore-missing-imports
   on_files '\.sh$|^dev$|^\.ci/run$' shellcheck -x
   on_files '\.md$' compile_docs
   on_files '\.(c|cc)$' python3 tools/dev/tidy.py --jobs "$jobs" "${databases[@]/#/--build=}"

@@ -10,12 +10,14 @@ import re
 import shlex
 import subprocess
 import sys
+import sysconfig
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-# For a file that no configured target builds.
-PLAIN_FLAGS = ["-I.", "-Iinclude", "-D_DEFAULT_SOURCE", "-Wall", "-Wextra"]
+# For a file that no configured target builds, such as those of the Python module.
+PLAIN_FLAGS = ["-I.", "-Iinclude", "-D_DEFAULT_SOURCE", "-Wall", "-Wextra", "-Wshadow"]
+PLAIN_FLAGS += ["-Wconversion", "-Wno-sign-conversion", "-isystem", sysconfig.get_path("include")]
 
 
 def read_flags(builds: list[Path]) -> dict[Path, dict[str, list[str]]]:

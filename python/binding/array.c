@@ -1,0 +1,339 @@
+// Arrays from NumPy, through the buffer protocol, and from PyTorch, through DLPack.
+#include "python/binding/call.h"
+#include "python/binding/dlpack.h"
+#include "src/base/matrix.h"
+
+// `letter` is the buffer protocol's, which has none for bf16.
+static const struct {
+  enum tp_type type;
+  char letter;
+  uint8_t dlpack_code;
+} types[] = {{TP_F32, 'f', DLPACK_FLOAT}, {TP_F16, 'e', DLPACK_FLOAT}, {TP_F64, 'd', DLPACK_FLOAT},
+             {TP_I32, 'i', DLPACK_INT},   {TP_U8, '?', DLPACK_BOOL},   {TP_BF16, 0, DLPACK_BFLOAT}};
+
+static PyObject* numpy_empty;
+static PyObject* numpy_dtypes[TP_I32 + 1];
+static PyObject* new_empty_name;
+static const struct dlpack_exchange_api* torch_api;
+
+bool connect_numpy(void) {
+  PyObject* numpy = PyImport_ImportModule("numpy");
+  if (numpy == NULL) {
+    return false;
+  }
+  numpy_empty = PyObject_GetAttrString(numpy, "empty");
+  for (size_t i = 0; !PyErr_Occurred() && types[i].letter != 0; i++) {
+    numpy_dtypes[types[i].type] = PyObject_CallMethod(numpy, "dtype", "C", types[i].letter);
+  }
+  Py_DECREF(numpy);
+  return !PyErr_Occurred();
+}
+
+bool connect_torch_tensors(PyObject* exchange_api) {
+  const struct dlpack_exchange_api* api = PyCapsule_GetPointer(exchange_api, "dlpack_exchange_api");
+  if (api == NULL || (new_empty_name = PyUnicode_InternFromString("new_empty")) == NULL) {
+    return false;
+  }
+  if (api->major_version != DLPACK_MAJOR_VERSION) {
+    PyErr_Format(PyExc_ImportError, "this PyTorch has DLPack %u, and Tilepack knows only %d",
+                 api->major_version, DLPACK_MAJOR_VERSION);
+    return false;
+  }
+  torch_api = api;
+  return true;
+}
+
+// ---- Shapes ----
+
+static Py_ssize_t element_bytes(const struct array* array) {
+  return (Py_ssize_t)tp_type_bytes(array->type);
+}
+
+Py_ssize_t size_at(const struct array* array, int axis) {
+  return array->shape.sizes[axis < 0 ? axis + array->shape.rank : axis];
+}
+
+size_t stride_at(const struct array* array, int axis) {
+  return (size_t)(array->strides[axis < 0 ? axis + array->shape.rank : axis] /
+                  element_bytes(array));
+}
+
+size_t count_rows(const struct shape* shape) {
+  size_t rows = 1;
+  for (int axis = 0; axis < shape->rank - 1; axis++) {
+    rows = tp_size_product(rows, (size_t)shape->sizes[axis]);
+  }
+  return rows;
+}
+
+static size_t count_elements(const struct array* array) {
+  return tp_size_product(count_rows(&array->shape), array->shape.rank ? size_at(array, -1) : 1);
+}
+
+bool same_shape(const struct shape* a, const struct shape* b) {
+  return a->rank == b->rank && memcmp(a->sizes, b->sizes, a->rank * sizeof(a->sizes[0])) == 0;
+}
+
+static PyObject* to_tuple(const struct shape* shape) {
+  PyObject* tuple = PyTuple_New(shape->rank);
+  for (int axis = 0; tuple != NULL && axis < shape->rank; axis++) {
+    PyObject* size = PyLong_FromSsize_t(shape->sizes[axis]);
+    if (size == NULL || PyTuple_SetItem(tuple, axis, size) != 0) {
+      Py_CLEAR(tuple);
+    }
+  }
+  return tuple;
+}
+
+bool fail_on_shape(const struct array* array, const char* relation, const struct shape* other) {
+  PyObject *own = to_tuple(&array->shape), *wanted = own != NULL ? to_tuple(other) : NULL;
+  if (wanted != NULL) {
+    PyErr_Format(PyExc_ValueError, "%s has shape %R, %s %R", array->name, own, relation, wanted);
+  }
+  Py_XDECREF(own);
+  Py_XDECREF(wanted);
+  return false;
+}
+
+bool broadcast(struct array* array, const struct shape* shape) {
+  const int added = shape->rank - array->shape.rank;
+  bool fits = added >= 0;
+  for (int axis = 0; fits && axis < array->shape.rank; axis++) {
+    fits = size_at(array, axis) == 1 || size_at(array, axis) == shape->sizes[axis + added];
+  }
+  if (!fits) {
+    return fail_on_shape(array, "which does not broadcast to", shape);
+  }
+  for (int axis = shape->rank - 1; axis >= 0; axis--) {
+    const bool repeats = axis < added || size_at(array, axis - added) != shape->sizes[axis];
+    array->strides[axis] = repeats ? 0 : array->strides[axis - added];
+  }
+  array->shape = *shape;
+  return true;
+}
+
+// ---- Copies ----
+
+TP_INLINE void copy_elements(size_t bytes, char* to, Py_ssize_t to_stride, const char* from,
+                             Py_ssize_t from_stride, Py_ssize_t count) {
+  for (Py_ssize_t i = 0; i < count; i++) {
+    memcpy(to + i * to_stride, from + i * from_stride, bytes);
+  }
+}
+
+static void copy_axis(const struct array* to, char* target, const struct array* from,
+                      const char* source, int axis) {
+  const Py_ssize_t bytes = element_bytes(to);
+  if (axis == to->shape.rank) {
+    memcpy(target, source, bytes);
+    return;
+  }
+  const Py_ssize_t count = size_at(to, axis), step = to->strides[axis], skip = from->strides[axis];
+  const bool is_last = axis == to->shape.rank - 1;
+  if (is_last && step == bytes && skip == bytes) {
+    memcpy(target, source, count * bytes);
+  } else if (is_last && bytes == sizeof(float)) {  // A constant size makes each copy one move.
+    copy_elements(sizeof(float), target, step, source, skip, count);
+  } else {
+    for (Py_ssize_t i = 0; i < count; i++) {
+      copy_axis(to, target + i * step, from, source + i * skip, axis + 1);
+    }
+  }
+}
+
+void copy_array(const struct array* to, const struct array* from) {
+  if (count_elements(to) != 0) {
+    PyThreadState* const state = PyEval_SaveThread();
+    copy_axis(to, to->data, from, from->data, 0);
+    PyEval_RestoreThread(state);
+  }
+}
+
+bool make_dense(struct array* array) {
+  const struct array old = *array;
+  array->copy = PyMem_Malloc(tp_size_product(count_elements(array), element_bytes(array)));
+  if (array->copy != NULL) {
+    array->data = array->copy;
+    size_t stride = element_bytes(array);
+    for (int axis = array->shape.rank - 1; axis >= 0; axis--) {
+      array->strides[axis] = (Py_ssize_t)stride;
+      stride *= size_at(array, axis);
+    }
+    copy_array(array, &old);
+  } else {
+    PyErr_NoMemory();
+  }
+  PyMem_Free(old.copy);
+  return array->copy != NULL;
+}
+
+// The library's strides count whole elements, forwards.
+static bool is_addressable(const struct array* array) {
+  const Py_ssize_t low_bits = element_bytes(array) - 1;
+  bool holds = ((uintptr_t)array->data & low_bits) == 0;
+  for (int axis = 0; axis < array->shape.rank; axis++) {
+    holds &= array->strides[axis] >= 0 && (array->strides[axis] & low_bits) == 0;
+  }
+  return holds;
+}
+
+// The bytes from row to row, or -1 if they vary.
+static Py_ssize_t row_stride(const struct array* array) {
+  Py_ssize_t stride = size_at(array, -1) * element_bytes(array), rows = 1;
+  for (int axis = array->shape.rank - 2; axis >= 0; axis--) {
+    if (size_at(array, axis) > 1) {
+      stride = rows == 1 ? array->strides[axis] : stride;
+      if (array->strides[axis] != stride * rows) {
+        return -1;
+      }
+      rows *= size_at(array, axis);
+    }
+  }
+  return stride;
+}
+
+bool is_matrix(const struct array* array) {
+  return is_addressable(array) && row_stride(array) >= 0;
+}
+
+bool make_rows_contiguous(struct array* array) {
+  return stride_at(array, -1) == 1 || make_dense(array);
+}
+
+bool as_matrix(struct array* array, struct tp_matrix* matrix) {
+  if (row_stride(array) < 0 && !make_dense(array)) {
+    return false;
+  }
+  *matrix = tp_strided(array->type, array->data, row_stride(array) / element_bytes(array),
+                       stride_at(array, -1));
+  return true;
+}
+
+// ---- Borrowing ----
+
+static bool check_rank(struct array* array, int rank) {
+  if (rank > MAX_RANK) {
+    PyErr_Format(PyExc_ValueError, "%s has %d axes, and the limit is %d", array->name, rank,
+                 MAX_RANK);
+    return false;
+  }
+  array->shape.rank = rank;
+  return true;
+}
+
+static bool read_buffer(struct array* array) {
+  Py_buffer* view = &array->view;
+  if (PyObject_GetBuffer(array->object, view, PyBUF_RECORDS_RO) != 0 ||
+      !check_rank(array, view->ndim)) {
+    return false;
+  }
+  const char* format = view->format + (view->format[0] == '=' || view->format[0] == '<');
+  for (size_t i = 0; types[i].letter != 0; i++) {
+    if (format[0] == types[i].letter && format[1] == '\0') {
+      array->type = types[i].type;
+    }
+  }
+  array->data = view->buf;
+  for (int axis = 0; axis < view->ndim; axis++) {
+    array->shape.sizes[axis] = view->shape[axis];
+    array->strides[axis] = view->strides[axis];
+  }
+  return true;
+}
+
+static bool read_tensor(struct array* array) {
+  struct dlpack_tensor tensor;
+  if (torch_api->describe(array->object, &tensor) != 0 || !check_rank(array, tensor.rank)) {
+    return false;
+  }
+  for (size_t i = 0; i < TP_COUNT(types); i++) {
+    if (tensor.type_code == types[i].dlpack_code && tensor.bits == tp_type_bits(types[i].type)) {
+      array->type = types[i].type;
+    }
+  }
+  array->data = (char*)((uintptr_t)tensor.data + tensor.byte_offset);
+  for (int axis = 0; axis < tensor.rank; axis++) {
+    array->shape.sizes[axis] = tensor.sizes[axis];
+    array->strides[axis] = tensor.strides[axis] * (tensor.bits / 8);
+  }
+  if (tensor.device_type != DLPACK_CPU || (tensor.data == NULL && count_elements(array) != 0)) {
+    PyErr_Format(PyExc_ValueError, "%s is not in the CPU's memory", array->name);
+    return false;
+  }
+  return true;
+}
+
+struct array* borrow(struct call* call, PyObject* object, const char* name) {
+  struct array* array = &call->arrays[call->count++];
+  array->name = name;
+  array->type = TP_NONE;
+  array->object = Py_NewRef(object);
+  array->view.obj = array->copy = NULL;
+  if (object == Py_None) {
+    PyErr_Format(PyExc_TypeError, "%s must be an array, not None", name);
+    return NULL;
+  }
+  const bool is_tensor = torch_api != NULL && !PyObject_CheckBuffer(object);
+  call->is_under_torch |= is_tensor;
+  if (!(is_tensor ? read_tensor(array) : read_buffer(array))) {
+    return NULL;
+  }
+  if (array->type == TP_NONE) {
+    PyObject* dtype = PyObject_GetAttrString(object, "dtype");
+    if (dtype != NULL) {
+      PyErr_Format(PyExc_TypeError, "%s has dtype %S, which Tilepack does not take", name, dtype);
+      Py_DECREF(dtype);
+    }
+    return NULL;
+  }
+  // An axis of one element may have any stride, and dense ones suit the library best.
+  Py_ssize_t dense = element_bytes(array);
+  for (int axis = array->shape.rank - 1; axis >= 0; axis--) {
+    array->strides[axis] = size_at(array, axis) > 1 ? array->strides[axis] : dense;
+    dense = (Py_ssize_t)tp_size_product(dense, size_at(array, axis));
+  }
+  return array;
+}
+
+struct array* take(struct call* call, PyObject* object, const char* name) {
+  struct array* array = borrow(call, object, name);
+  return array != NULL && (is_addressable(array) || make_dense(array)) ? array : NULL;
+}
+
+bool take_per_column(struct call* call, PyObject* object, const char* name, size_t channels,
+                     struct tp_matrix* matrix) {
+  if (object == Py_None) {
+    return true;
+  }
+  struct array* array = take(call, object, name);
+  if (array == NULL || !broadcast(array, &(struct shape){1, {(Py_ssize_t)channels}}) ||
+      !make_rows_contiguous(array)) {
+    return false;
+  }
+  *matrix = tp_per_column(array->type, array->data);
+  return true;
+}
+
+struct array* new_like(struct call* call, const struct array* like, const struct shape* shape) {
+  PyObject* sizes = to_tuple(shape);
+  if (sizes == NULL) {
+    return NULL;
+  }
+  PyObject* object =
+      like->view.obj != NULL
+          ? PyObject_CallFunctionObjArgs(numpy_empty, sizes, numpy_dtypes[like->type], NULL)
+          : PyObject_CallMethodObjArgs(like->object, new_empty_name, sizes, NULL);
+  struct array* array = object != NULL ? borrow(call, object, "the result") : NULL;
+  Py_DECREF(sizes);
+  Py_XDECREF(object);
+  return array;
+}
+
+void end_call(struct call* call) {
+  for (struct array* array = call->arrays; array != call->arrays + call->count; array++) {
+    PyBuffer_Release(&array->view);
+    PyMem_Free(array->copy);
+    Py_DECREF(array->object);
+  }
+  Py_XDECREF(call->pool);
+}
