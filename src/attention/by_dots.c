@@ -60,6 +60,7 @@ static void carve_bundle(struct bundle* bundle, uintptr_t* next, const struct pl
   bundle->block = tp_carve(next, 1, plan->mixture_bytes);
   bundle->segment = tp_carve(next, 1, plan->mixture_bytes);
   bundle->total = tp_carve(next, 1, plan->mixture_bytes);
+  // No run has twice the usual keys.
   bundle->padded =
       tp_carve(next, plan->bundle_groups * 2 * RUN_KEYS * tp_max(plan->key_size, plan->value_size),
                sizeof(float));
@@ -131,36 +132,39 @@ static void pad_runs(const struct plan* plan, struct tp_runs* runs, size_t size,
   runs->data_step = floats * sizeof(float);
 }
 
-// Reads `heads` from `head` on: several run by run, or one with as many runs at once as are alike.
-// The runs are those of the whole block, so hidden keys do not change the order of the others.
+// Reads `heads` from `head` on. A call of the loop takes one run of each, or if there is only one
+// head, as many of its runs as are alike. The runs are those of the whole block, so that hidden
+// keys do not change the order of the others.
 static void read_heads(const struct plan* plan, const struct bundle* bundle,
                        const struct reading* reading, size_t head, size_t heads) {
   const struct tp_rows* all = &reading->rows;
   const size_t spacing = reading->spacing, width = bundle->scores.width;
   const size_t queries = bundle->rows.count / plan->bundle_groups;
   const size_t head_stride = tp_operand_bytes(all->type, reading->cache->head_stride);
+  const size_t shortest = all->rows / spacing, longer_runs = all->rows % spacing;
+  const bool pads = all->columns != reading->size, joins_runs = heads == 1 && !pads;
+
+  // In its last few runs, a stream jumps to fetching its start in the next heads or the next block.
   const size_t bytes = heads * tp_operand_bytes(all->type, all->columns);
-  const size_t lead = tp_divide_up(LEAD_BYTES, bytes);
-  const size_t shortest = all->rows / spacing, longer = all->rows % spacing;
+  const size_t last_runs = tp_divide_up(LEAD_BYTES, bytes);
+  const size_t ahead = bytes == all->stride ? LEAD_BYTES : last_runs * all->stride;
   const size_t next = head + heads < plan->bundle_groups
                           ? heads * head_stride
                           : BLOCK_KEYS * all->stride - head * head_stride;
-  const bool pads = all->columns != reading->size;
-  size_t first = (spacing - reading->skipped % spacing) % spacing;
-  for (size_t left = spacing, alike; left != 0; left -= alike) {
-    alike = tp_min(left > lead ? left - lead : left, (first < longer ? longer : spacing) - first);
-    alike = heads == 1 && !pads ? alike : 1;
+
+  size_t first = (spacing - reading->skipped % spacing) % spacing;  // The run's first key.
+  for (size_t left = spacing; left != 0;) {
+    const size_t alike = tp_min(left > last_runs ? left - last_runs : left,
+                                (first < longer_runs ? longer_runs : spacing) - first);
     struct tp_runs runs = {
-        {all->data + head * head_stride + first * all->stride, spacing * all->stride,
-         shortest + (first < longer), all->columns, all->type},
-        queries,
-        heads == 1 ? alike : heads,
-        heads == 1 ? all->stride : head_stride,
-        heads == 1 ? width : queries,
-        heads == 1 ? 0 : queries,
-        // Near its end, a stream fetches its start in the next heads or the next block.
-        (bytes == all->stride ? LEAD_BYTES : lead * all->stride) +
-            (left <= lead ? next - spacing * all->stride : 0)};
+        .rows = {all->data + head * head_stride + first * all->stride, spacing * all->stride,
+                 shortest + (first < longer_runs), all->columns, all->type},
+        .queries = queries,
+        .count = joins_runs ? alike : heads,
+        .data_step = joins_runs ? all->stride : head_stride,
+        .score_step = joins_runs ? width : queries,
+        .query_step = joins_runs ? 0 : queries,
+        .ahead = left > last_runs ? ahead : ahead + next - spacing * all->stride};
     if (pads) {
       pad_runs(plan, &runs, reading->size, bundle->padded);
     }
@@ -168,7 +172,9 @@ static void read_heads(const struct plan* plan, const struct bundle* bundle,
       reading->loop(bundle->scores.data + first * width + head * queries, spacing * width,
                     reading->by_row + head * queries * reading->size, &runs);
     }
-    first = first + alike < spacing ? first + alike : 0;
+    const size_t taken = joins_runs ? alike : 1;
+    first = first + taken < spacing ? first + taken : 0;
+    left -= taken;
   }
 }
 

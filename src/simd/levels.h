@@ -101,6 +101,20 @@ TP_INLINE uint32_t table_word(const int8_t* table, uint8_t zero, size_t lane) {
 }
 #define LANE_OF_TABLE(lane, zero) table_word(table, zero, lane)
 
+#if !defined(X86_VECTORS) && !defined(TP_SIMD_NEON)
+// A call, since each copy of this loop would be long.
+TP_NOINLINE vu32 look_up_bytes(const int8_t* table, uint8_t zero, vu32 indices) {
+  uint8_t bytes[SIMD_BYTES];
+  v_store(bytes, indices);
+  uint64_t words[SIMD_BYTES / 8] = {0};
+  TP_UNROLL
+  for (size_t i = 0; i < SIMD_BYTES; i++) {
+    words[i / 8] |= (uint64_t)(uint8_t)table[bytes[i]] << i % 8 * 8;
+  }
+  return (vu32)((vu8)v_load(words) + zero);
+}
+#endif
+
 // Replaces each byte, which is under 16, with that entry of the table plus `zero`.
 TP_INLINE vu32 v_look_up(const int8_t* table, uint8_t zero, vu32 indices) {
 #ifdef X86_VECTORS
@@ -109,11 +123,6 @@ TP_INLINE vu32 v_look_up(const int8_t* table, uint8_t zero, vu32 indices) {
 #elif defined(TP_SIMD_NEON)
   return v_shuffle_bytes((vu32){EACH_LANE(LANE_OF_TABLE, zero)}, indices);
 #else
-  vu8 bytes = (vu8)indices;
-  TP_NO_UNROLL
-  for (size_t i = 0; i < SIMD_BYTES; i++) {
-    bytes[i] = (uint8_t)(table[bytes[i]] + zero);
-  }
-  return (vu32)bytes;
+  return look_up_bytes(table, zero, indices);
 #endif
 }
