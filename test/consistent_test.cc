@@ -225,18 +225,26 @@ TEST_F(Consistent, QuantizedWeights) {
   const Array x(TP_F32, kM * kK);
   for (size_t i = 0; i < x.size(); i++) x.Set(i, static_cast<double>(random.Integer(-999, 999)));
   const Array y(TP_F32, kM * kN);
-  for (const GgufFormat& format : kGgufFormats) {
-    const GgufMatrix matrix(format, kK, kN);
-    matrix.Randomize(random);
-    Owned<tp_weights> weights;
-    ASSERT_OK(tp_pack_gguf_weights(format.type, kK, kN, matrix.blocks.data(), nullptr, 0, nullptr,
-                                   weights.out()));
+  Owned<tp_weights> weights;
+  const auto multiply = [&] {
     const tp_step steps[] = {tp_packed_product(tp_row_major(TP_F32, x.data(), kK), weights.get()),
                              tp_store(tp_row_major(TP_F32, y.data(), kN))};
     ASSERT_OK(tp_gemm(kM, kN, steps, 2, 0, nullptr));
     hash.Add(y);
+  };
+  for (const GgufFormat& format : kGgufFormats) {
+    const GgufMatrix matrix(format, kK, kN);
+    matrix.Randomize(random);
+    ASSERT_OK(tp_pack_gguf_weights(format.type, kK, kN, matrix.blocks.data(), nullptr, 0, nullptr,
+                                   weights.out()));
+    multiply();
   }
-  EXPECT_EQ(hash.value(), 0x70FBD554CA9DEE5CU);
+  const Array levels = Array(TP_I8, kN * kK).FillIntegers(random, -128, 127);
+  const Array scales = Array(TP_F32, kN).Fill(0.3);
+  ASSERT_OK(
+      tp_pack_quantized_weights(TP_QC8W, kK, kN, 0, levels.data(), scales.data(), weights.out()));
+  multiply();
+  EXPECT_EQ(hash.value(), 0x295E0DDF481BE7FAU);
 }
 
 TEST_F(Consistent, Convert) {

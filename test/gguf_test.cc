@@ -6,9 +6,14 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "test/support/checks.h"
+
+extern "C" {
+#include "src/base/cpu.h"
+}
 
 namespace tilepack_test {
 namespace {
@@ -91,10 +96,14 @@ TEST(Gguf, ARowHasTheSameBitsInAnyBatchOnAnyThreads) {
     matrix.Randomize(random);
     const Array x = Array(TP_F32, m * k).FillGaussian(random);
     const Array whole = Product(x, matrix, Pool(3));
-    for (const size_t rows : {1, 2, 7}) {
+    for (const size_t rows : {1, 2, 3, 7}) {
       EXPECT_TRUE(Product(x.Tail(rows * k), matrix).SameBits(whole.Tail(rows * n)))
           << format.name << " with " << rows << " rows";
     }
+    // With a tiny cache, the planner cuts k wherever it may.
+    const size_t l2_bytes = std::exchange(tp_cpu.l2_bytes, 24 << 10);
+    EXPECT_TRUE(Product(x, matrix).SameBits(whole)) << format.name << " in blocks of k";
+    tp_cpu.l2_bytes = l2_bytes;
   }
 }
 

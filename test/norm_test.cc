@@ -65,7 +65,7 @@ void ExpectAccurate(const Array& input, float epsilon) {
 void CheckAnyProblem(Random& random) {
   const auto any_float = [&] { return random.Pick({TP_F32, TP_F16, TP_BF16}); };
   const Norm norm = random.Pick({Norm::kLayer, Norm::kRms});
-  const size_t rows = random.Size(1, 5), channels = random.Size(1, random.OneIn(4) ? 2500 : 80);
+  const size_t rows = random.Size(1, 7), channels = random.Size(1, random.OneIn(4) ? 2500 : 80);
   const size_t stride = channels + random.Size(0, 2), extent = Extent(rows, channels, stride);
   const tp_type type = any_float();
   const Guard guard = random.Pick({Guard::kAfter, Guard::kBefore});

@@ -487,6 +487,20 @@ TEST(QuantizedProduct, AnOutlierCostsOnlyItsOwnBlock) {
   }
 }
 
+TEST(QuantizedProduct, ARowHasTheSameBitsInAnyBatch) {
+  constexpr size_t kM = 67, kK = 600, kN = 70;
+  Random random(8);
+  const Array x = Array(TP_F32, kM * kK).FillGaussian(random);
+  for (const tp_quantization format : kFormats) {
+    Owned<tp_weights> weights;
+    QuantizeAndPack(format, Array(TP_F32, kN * kK).FillGaussian(random), kK, weights);
+    const Array whole = Product(x, weights, kN, kM);
+    for (const size_t m : {1, 2, 5}) {
+      EXPECT_TRUE(Product(x.Tail(m * kK), weights, kN, m).SameBits(whole.Tail(m * kN))) << format;
+    }
+  }
+}
+
 TEST(QuantizedProduct, TakesNegativeScales) {
   Layer layer = QuantizedLayer(TP_QB4W, 64, 1);
   layer.FillWeights(-8);
