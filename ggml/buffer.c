@@ -88,7 +88,7 @@ void prepare_to_write(const struct ggml_tensor* tensor) {
 // 0 if the library does not take the tensor.
 static size_t packed_matrix_bytes(const struct ggml_tensor* tensor) {
   size_t bytes = 0;
-  if (ggml_is_quantized(tensor->type) && ggml_is_contiguous(tensor) && !ggml_is_empty(tensor)) {
+  if (ggml_is_quantized(tensor->type) && !ggml_is_empty(tensor)) {
     (void)tp_gguf_packed_size((enum tp_gguf_type)tensor->type, tensor->ne[0], tensor->ne[1],
                               &bytes);
   }
@@ -180,7 +180,8 @@ static void set_tensor(ggml_backend_buffer_t handle, struct ggml_tensor* tensor,
   if (is_model && size > handle->size / 16) {
     release_file_pages(data, size, size);
   }
-  const bool is_whole = tensor->view_src == NULL && size == ggml_nbytes(tensor);
+  const bool is_whole =
+      tensor->view_src == NULL && ggml_is_contiguous(tensor) && size == ggml_nbytes(tensor);
   if (handle->usage == GGML_BACKEND_BUFFER_USAGE_COMPUTE || !is_whole || !can_pack(tensor) ||
       !pack(tensor, data)) {
     prepare_to_write(tensor);
