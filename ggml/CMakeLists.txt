@@ -12,23 +12,29 @@ if(NOT ggml_library)
 endif()
 get_filename_component(ggml_folder ${ggml_library} DIRECTORY)
 include_directories(SYSTEM ${ggml_include})
-link_libraries(${ggml_library} ${ggml_folder}/libggml-base.so)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(ggml-tilepack MODULE ${sources})
 tilepack_compile_options(ggml-tilepack)
 target_compile_definitions(ggml-tilepack PRIVATE _GNU_SOURCE)
-target_link_libraries(ggml-tilepack PRIVATE tilepack_internal)
-# ggml's CPU back end is left pointing at our code, which must therefore stay loaded.
-target_link_options(ggml-tilepack PRIVATE LINKER:-z,nodelete,--exclude-libs,ALL)
-set_target_properties(ggml-tilepack PROPERTIES C_VISIBILITY_PRESET hidden
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} INSTALL_RPATH ${ggml_folder})
+# ggml's functions come from the program. Linking to ggml would let LD_PRELOAD replace the program's
+# own with this one. Its CPU back end is left pointing at our code, which must therefore stay loaded.
+target_link_libraries(ggml-tilepack PRIVATE tilepack_internal ${CMAKE_DL_LIBS})
+target_link_options(ggml-tilepack PRIVATE LINKER:-z,lazy,-z,nodelete,--exclude-libs,ALL)
+set_target_properties(ggml-tilepack PROPERTIES
+  C_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 install(TARGETS ggml-tilepack DESTINATION ${CMAKE_INSTALL_LIBDIR})
 
 if(TILEPACK_BUILD_TESTS AND EXISTS ${ggml_folder}/libllama.so)
-  tilepack_test(ggml_test EVERY_ISA SOURCES test/*.cc LIBRARIES ${ggml_folder}/libllama.so)
+  tilepack_test(ggml_test EVERY_ISA SOURCES test/*.cc
+    LIBRARIES ${ggml_folder}/libllama.so ${ggml_library} ${ggml_folder}/libggml-base.so)
   target_compile_definitions(ggml_test PRIVATE BACKEND_PATH="$<TARGET_FILE:ggml-tilepack>")
   # A packaged llama.cpp brings its own C++ runtime. One test stands in for a function of ggml's.
   target_link_options(ggml_test PRIVATE LINKER:--allow-shlib-undefined,--export-dynamic)
   add_dependencies(ggml_test ggml-tilepack)
+
+  # The variable also reaches programs without ggml, such as env here.
+  tilepack_add_run(ggml_test.preloaded uncapped LD_PRELOAD=$<TARGET_FILE:ggml-tilepack>
+    env ${ggml_folder}/../bin/llama-server --list-devices)
+  set_tests_properties(ggml_test.preloaded PROPERTIES PASS_REGULAR_EXPRESSION "Tilepack: Tilepack")
 endif()

@@ -1,4 +1,5 @@
 // The device, its back ends, and their registration with ggml.
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -260,10 +261,12 @@ ggml_backend_reg_t ggml_backend_init(void) {
   return &reg;
 }
 
-// Under LD_PRELOAD nothing would call that function.
+// Under LD_PRELOAD nothing would call that function. The variable also reaches programs without
+// ggml.
 __attribute__((constructor)) static void register_if_preloaded(void) {
   const char* preloaded = getenv("LD_PRELOAD");
-  if (preloaded != NULL && strstr(preloaded, "ggml-tilepack") != NULL) {
+  if (preloaded != NULL && strstr(preloaded, "ggml-tilepack") != NULL &&
+      dlsym(RTLD_DEFAULT, "ggml_backend_register") != NULL) {
     // llama.cpp loads the other back ends only if it finds none.
     if (ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU) == NULL) {
       ggml_backend_load_all();

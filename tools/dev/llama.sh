@@ -16,7 +16,7 @@ need_conda_llama() (
 test_llama() {
   build llama-test ggml_test
   # Its threads spin, so the runs take turns. Without AVX2 the code between the calls is the same.
-  run_tests llama-test -j 1 -R '^ggml_test(\.portable)?$'
+  run_tests llama-test -j 1 -R '^ggml_test(\.portable|\.preloaded)?$'
 }
 
 # ggml_dir_of LLAMA_BENCH: in an installed llama.cpp, or in a build folder.
