@@ -10,7 +10,7 @@
 enum { ALIGNMENT = 64, HUGE_PAGE = 2 << 20 };
 
 // A model is loaded before ggml has any threads, so packing starts a few for each large tensor.
-enum { BYTES_PER_THREAD = 1 << 18, MAX_THREADS = 8 };
+enum { BYTES_PER_THREAD = 1 << 18 };
 
 enum form { PLAIN, PACKED, BOTH };
 
@@ -136,9 +136,42 @@ static void delete_matrices(struct packed* packed) {
   }
 }
 
-// Most of loading is the kernel's zeroing of new pages, which it would repeat for every thread that
-// came to a huge page at once. So the threads first take a page each.
-static void touch_page(void* memory, size_t page) { ((char*)memory)[page * HUGE_PAGE] = 0; }
+struct packing {
+  const struct ggml_tensor* tensor;
+  const char* data;
+  struct tp_threads threads;
+  atomic_bool has_failed;
+};
+
+static void pack_matrix(struct packing* job, size_t i, pthreadpool_t pool) {
+  const struct ggml_tensor* tensor = job->tensor;
+  struct packed* packed = tensor->extra;
+  char* memory = packed->memory != NULL ? packed->memory + i * packed->matrix_bytes : NULL;
+  if (tp_pack_gguf_weights((enum tp_gguf_type)tensor->type, tensor->ne[0], tensor->ne[1],
+                           job->data + i * tensor->nb[2], memory, packed->matrix_bytes, pool,
+                           &packed->matrices[i]) != xnn_status_success &&
+      !atomic_exchange(&job->has_failed, true)) {
+    LOG(WARN, "leaving %s to ggml: %s", tensor->name, tp_last_error());
+  }
+}
+
+static void pack_some_matrices(void* argument, size_t thread) {
+  struct packing* job = argument;
+  const size_t count = job->tensor->ne[2] * job->tensor->ne[3], threads = job->threads.count;
+  for (size_t i = count * thread / threads; i < count * (thread + 1) / threads; i++) {
+    pack_matrix(job, i, NULL);
+  }
+}
+
+// Most of loading is the kernel's zeroing of new pages, which it repeats for every thread that
+// comes to a huge page at once. So the threads that share a matrix first take different pages.
+static void touch_some_pages(void* argument, size_t thread) {
+  const struct packing* job = argument;
+  const struct packed* packed = job->tensor->extra;
+  for (size_t i = thread; i * HUGE_PAGE < packed->matrix_bytes; i += job->threads.count) {
+    packed->memory[i * HUGE_PAGE] = 0;
+  }
+}
 
 // A failure leaves the tensor to ggml, which has its room already.
 static bool pack(struct ggml_tensor* tensor, const char* data) {
@@ -147,27 +180,19 @@ static bool pack(struct ggml_tensor* tensor, const char* data) {
   }
   struct packed* packed = tensor->extra;
   delete_matrices(packed);
-  const size_t threads = min_size(tp_available_cores(), ggml_nbytes(tensor) / BYTES_PER_THREAD);
-  pthreadpool_t pool = threads > 1 ? pthreadpool_create(min_size(threads, MAX_THREADS)) : NULL;
-  if (packed->memory != NULL) {
-    pthreadpool_parallelize_1d(pool, touch_page, packed->memory,
-                               divide_up(packed->count * packed->matrix_bytes, HUGE_PAGE), 0);
+  const size_t threads = min_size(min_size(tp_available_cores(), MAX_NEW_THREADS),
+                                  divide_up(ggml_nbytes(tensor), BYTES_PER_THREAD));
+  struct packing job = {tensor, data, {threads, run_on_new_threads, NULL}, false};
+  if (packed->count > 1) {
+    run_on_new_threads(NULL, threads, pack_some_matrices, &job);
+  } else {
+    if (packed->memory != NULL && packed->matrix_bytes > HUGE_PAGE) {
+      run_on_new_threads(NULL, threads, touch_some_pages, &job);
+    }
+    pack_matrix(&job, 0, tp_lend_threads(&job.threads));
   }
-  enum xnn_status status = xnn_status_success;
-  for (size_t i = 0; i < packed->count && status == xnn_status_success; i++) {
-    char* memory = packed->memory != NULL ? packed->memory + i * packed->matrix_bytes : NULL;
-    status = tp_pack_gguf_weights((enum tp_gguf_type)tensor->type, tensor->ne[0], tensor->ne[1],
-                                  data + i * tensor->nb[2], memory, packed->matrix_bytes, pool,
-                                  &packed->matrices[i]);
-  }
-  pthreadpool_destroy(pool);
-  if (status != xnn_status_success) {
-    LOG(WARN, "leaving %s to ggml: %s", tensor->name, tp_last_error());
-    delete_matrices(packed);
-    return false;
-  }
-  packed->form = PACKED;
-  return true;
+  packed->form = job.has_failed ? PLAIN : PACKED;
+  return !job.has_failed;
 }
 
 // ---- ggml's calls ----

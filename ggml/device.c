@@ -23,8 +23,10 @@ struct backend {
   // What a model's scheduler sees of the device. It computes in the CPU's buffers, since only then
   // does it take over the norms that llama.cpp assigns to the CPU.
   struct ggml_backend_device model_device;
-  // By default llama.cpp turns flash attention off unless a first, trial graph has it on the CPU.
-  bool declines_attention;
+  // llama.cpp gives up a fused operation unless a trial graph has it on the CPU. Those operations
+  // lie between FLASH_ATTN_EXT and UNARY. The first graph tries attention, and all trials come
+  // before anything is computed. The device declines from this operation up to UNARY.
+  enum ggml_op first_declined;
 };
 
 static const char* get_backend_name(ggml_backend_t backend) {
@@ -42,13 +44,17 @@ static void free_backend(ggml_backend_t handle) {
 static enum ggml_status graph_compute(ggml_backend_t handle, struct ggml_cgraph* graph) {
   struct backend* backend = handle->context;
   ggml_backend_t lent = lent_backend(backend->loan);
+  backend->first_declined = GGML_OP_UNARY;
   return compute_graph(&backend->runner, graph, lent != NULL ? lent : backend->own_cpu);
 }
 
 // A scheduler calls this once it has split a graph.
 static void graph_optimize(ggml_backend_t handle, struct ggml_cgraph* graph) {
   (void)graph;
-  ((struct backend*)handle->context)->declines_attention = false;
+  struct backend* backend = handle->context;
+  if (backend->first_declined == GGML_OP_FLASH_ATTN_EXT) {
+    backend->first_declined++;
+  }
 }
 
 static void set_n_threads(ggml_backend_t handle, int count) {
@@ -92,7 +98,7 @@ static ggml_backend_t init_backend(ggml_backend_dev_t device, const char* params
     backend->model_device.get_buffer_type = get_cpu_buffer_type;
     backend->model_device.context = backend;
     backend->base.device = &backend->model_device;
-    backend->declines_attention = true;
+    backend->first_declined = GGML_OP_FLASH_ATTN_EXT;
   }
   return &backend->base;
 }
@@ -114,8 +120,7 @@ static bool wants(const struct ggml_tensor* weights) {
          (float_type_of(weights) != TP_NONE && (ggml_nbytes(weights) <= 1 << 20 || !is_first));
 }
 
-// The device takes all the basic operations, so that the graph is not split, and hands most of them
-// on. The later ones are fused operations that llama.cpp gives up unless they stay on the CPU.
+// The device takes whatever the CPU does, so that the graph is not split, and hands most of it on.
 static bool supports_op(ggml_backend_dev_t device, const struct ggml_tensor* node) {
   for (size_t i = 0; i < GGML_MAX_SRC; i++) {
     if (is_on_offer(node->src[i])) {
@@ -126,14 +131,9 @@ static bool supports_op(ggml_backend_dev_t device, const struct ggml_tensor* nod
     }
   }
   const struct backend* backend = device->context;
-  const bool takes_attention = backend == NULL || !backend->declines_attention;
-  const bool is_basic = node->op < GGML_OP_FLASH_ATTN_EXT || node->op == GGML_OP_UNARY ||
-                        node->op == GGML_OP_GLU || node->op == GGML_OP_SSM_CONV ||
-                        (node->op == GGML_OP_FLASH_ATTN_EXT && takes_attention);
-  // No other device can write to our buffers, as the steps of training do.
-  const struct ggml_backend_buffer* target = node->view_src != NULL ? node->view_src->buffer : NULL;
-  return (is_basic || (target != NULL && target->type == &buffer_type)) &&
-         ggml_backend_dev_supports_op(cpu_device(), node);
+  const bool declines =
+      backend != NULL && node->op >= backend->first_declined && node->op < GGML_OP_UNARY;
+  return !declines && ggml_backend_dev_supports_op(cpu_device(), node);
 }
 
 static bool supports_buft(ggml_backend_dev_t device, ggml_backend_buffer_type_t type) {

@@ -1,5 +1,6 @@
 #include "ggml/os.h"
 
+#include <pthread.h>
 #include <sched.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -56,3 +57,35 @@ void release_file_pages(const void* data, size_t bytes, size_t margin) {
 }
 
 void yield_core(void) { (void)sched_yield(); }
+
+struct thread {
+  void (*work)(void* argument, size_t index);
+  void* argument;
+  size_t index;
+  pthread_t handle;
+  bool has_started;
+};
+
+static void* run_thread(void* argument) {
+  const struct thread* thread = argument;
+  thread->work(thread->argument, thread->index);
+  return NULL;
+}
+
+void run_on_new_threads(void* context, size_t count, void (*work)(void* argument, size_t index),
+                        void* argument) {
+  (void)context;
+  struct thread threads[MAX_NEW_THREADS];
+  for (size_t i = 0; i < count; i++) {
+    threads[i] = (struct thread){.work = work, .argument = argument, .index = i};
+    threads[i].has_started =
+        i != 0 && pthread_create(&threads[i].handle, NULL, run_thread, &threads[i]) == 0;
+  }
+  for (size_t i = 0; i < count; i++) {
+    if (threads[i].has_started) {
+      (void)pthread_join(threads[i].handle, NULL);
+    } else {
+      work(argument, i);
+    }
+  }
+}

@@ -15,3 +15,8 @@ void use_small_pages(void* memory, size_t bytes);
 void release_file_pages(const void* data, size_t bytes, size_t margin);
 
 void yield_core(void);
+
+// As tp_threads.parallel_for, on new threads. The caller does the work of any that cannot start.
+enum { MAX_NEW_THREADS = 8 };
+void run_on_new_threads(void* context, size_t count, void (*work)(void* argument, size_t index),
+                        void* argument);
