@@ -296,7 +296,7 @@ static void run_block(const struct plan* plan, const struct workspace* work, siz
   const struct tp_attention_job* job = plan->job;
   const struct tp_attention_problem* problem = &job->problem;
   struct block block = {.span = keys};
-  const size_t share = tp_divide_up(tp_span_size(next), strips);
+  const size_t share = tp_divide_up(tp_span_size(next), tp_max(strips, 1));
   for (size_t i = 0; i < strips; i++) {
     struct strip* strip = &work->strips[i];
     const struct tp_sight sight =
@@ -337,9 +337,10 @@ static void run_task(const void* context, size_t task, void* scratch) {
   const size_t first_row = (plan->group_tasks - 1 - task % plan->group_tasks) * task_rows;
   const struct tp_span rows = {first_row, tp_min(first_row + task_rows, job->group_rows)};
 
-  size_t strips = 0;
-  for (size_t row = rows.first; row < rows.end; row += plan->strip_rows) {
-    open_strip(plan, &work, strips++, &group, tp_span_from(rows, row, plan->strip_rows));
+  const size_t strips = tp_divide_up(tp_span_size(rows), plan->strip_rows);
+  for (size_t i = 0; i < strips; i++) {
+    open_strip(plan, &work, i, &group,
+               tp_span_from(rows, rows.first + i * plan->strip_rows, plan->strip_rows));
   }
   // The threads take tasks in turn, so this is probably the next one's group.
   const struct tp_group later =

@@ -97,8 +97,10 @@ void tp_find_rows(struct tp_row_batch* restrict batch, const struct tp_attention
   batch->distinct_mask_count = distinct;
 }
 
-TP_INLINE enum tp_mask_effect survey(const struct tp_attention_job* job, const struct tp_row_batch* batch, size_t first, size_t count) {
-  return job->kernels->logits->survey_mask(job->problem.mask.type, batch->distinct_masks, batch->distinct_mask_count, first, count);
+TP_INLINE enum tp_mask_effect survey(const struct tp_attention_job* job,
+                                     const struct tp_row_batch* batch, size_t first, size_t count) {
+  return job->kernels->logits->survey_mask(job->problem.mask.type, batch->distinct_masks,
+                                           batch->distinct_mask_count, first, count);
 }
 
 struct tp_sight tp_look_at(const struct tp_attention_job* job, const struct tp_row_batch* batch,
@@ -111,7 +113,8 @@ struct tp_sight tp_look_at(const struct tp_attention_job* job, const struct tp_r
     seen = (struct tp_span){reach.end, 0};
     for (size_t first = reach.first; first < reach.end; first += TP_MASK_CHUNK) {
       const struct tp_span chunk = tp_span_from(reach, first, TP_MASK_CHUNK);
-      const enum tp_mask_effect effect = survey(job, batch, block.first + first, tp_span_size(chunk));
+      const enum tp_mask_effect effect =
+          survey(job, batch, block.first + first, tp_span_size(chunk));
       masked |= (uint32_t)(effect != tp_mask_changes_nothing) << first / TP_MASK_CHUNK;
       if (effect != tp_mask_hides_all) {
         seen = (struct tp_span){tp_min(seen.first, first), chunk.end};
@@ -119,7 +122,8 @@ struct tp_sight tp_look_at(const struct tp_attention_job* job, const struct tp_r
     }
     // A causal mask ends within a chunk, so the last one is searched more finely.
     for (size_t count = TP_MASK_CHUNK / 2; masked != 0 && count >= TP_MASK_CHUNK / 4; count /= 2) {
-      if (seen.end > seen.first + count && survey(job, batch, block.first + seen.end - count, count) == tp_mask_hides_all) {
+      if (seen.end > seen.first + count &&
+          survey(job, batch, block.first + seen.end - count, count) == tp_mask_hides_all) {
         seen.end -= count;
       }
     }

@@ -362,10 +362,17 @@ DEFINE_LOOP(loop_of_many_unscaled_rows, MANY_ROWS, PANEL_VECTORS, true, true)
 DEFINE_LOOP(loop_of_narrow_rows, 4, 1, true, false)
 
 TP_INLINE void run_tiles(struct shape shape, struct tp_strip* strip, size_t first, size_t end) {
+  // Levels that need only be widened are not worth unpacking for up to four rows.
+  const bool goes_by_twos = end - first <= (widens() && family.weight_type == TP_I8 ? 4 : 2);
   struct tp_chunk_loop loop = {loop_of_many_rows, PANEL_VECTORS};
   if (shape.vectors != PANEL_VECTORS) {
     loop = (struct tp_chunk_loop){loop_of_narrow_rows, 1};
-  } else if (end - first <= 2) {
+  } else if (goes_by_twos) {
+    if (end - first > 2) {
+      loop.run = loop_of_two_rows;
+      RUN_QUANTIZED_STRIP(&family, loop, strip, first, first + 2);
+      first += 2;
+    }
     loop.run = end - first == 1 ? loop_of_one_row : loop_of_two_rows;
   } else if (scales_whole_chunks(&family, &strip->b)) {
     loop.run = loop_of_many_unscaled_rows;
