@@ -31,9 +31,6 @@
 
 #define WIDENS(level_bits) (!QUADS_AT_ONCE && (!PAIRS_AT_ONCE || (level_bits) == 8))
 
-// How far ahead each stream of levels is fetched, in bytes. Four of them cover memory's latency.
-enum { LEVELS_DISTANCE = 1024 };
-
 // ---- One part ----
 
 // A part is a quad. If its levels have to be widened it is half of one: the even or the odd two.
@@ -88,7 +85,7 @@ TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t lane) {
 struct block {
   const char* input;                  // The record of the tile's first row.
   const char* levels[PANEL_VECTORS];  // By vector of columns.
-  size_t ahead;                       // From those to the levels that are to be fetched.
+  uintptr_t fetched[PANEL_VECTORS];   // The levels that each vector fetches meanwhile.
   const vu32* unpacked;
   bool skips_scales;  // A constant: they are all 1.
   const vf32* scales;
@@ -117,8 +114,9 @@ TP_INLINE void prefetch_part(struct block* block, size_t vector, size_t part) {
   const size_t lines = tp_divide_up(bytes_per_vector(), TP_CACHE_LINE);
   const size_t line = part * lines / parts_per_block();
   if ((part + 1) * lines / parts_per_block() != line) {
-    FORGET(block->ahead);  // Or each address is worked out in advance, and takes a register.
-    __builtin_prefetch(block->levels[vector] + block->ahead + line * TP_CACHE_LINE);
+    FORGET(
+        block->fetched[vector]);  // Or each address is worked out in advance, and takes a register.
+    __builtin_prefetch((const void*)(block->fetched[vector] + line * TP_CACHE_LINE));
   }
 }
 
@@ -334,8 +332,10 @@ TP_INLINE void multiply_chunk(struct shape shape, bool skips_scales, struct tp_c
   FOR_EACH(v, shape.vectors) { block.levels[v] = chunk->levels + v * chunk->levels_stride; }
   TP_NO_UNROLL
   for (size_t left = chunk->blocks; left != 0; left--) {
-    const bool nears_end = chunk->levels_end - block.levels[0] <= LEVELS_DISTANCE;
-    block.ahead = LEVELS_DISTANCE + (nears_end ? chunk->levels_gap : 0);
+    struct tp_fetching* ahead = &chunk->ahead;
+    const uintptr_t fetched = ahead->next + (ahead->next >= ahead->end ? ahead->gap : 0);
+    FOR_EACH(v, shape.vectors) { block.fetched[v] = fetched + v * ahead->stride; }
+    ahead->next += ahead->step;
     if (shape.has_unpacked_weights) {
       unpack_and_multiply(shape, chunk, block);
     } else {

@@ -163,6 +163,20 @@ TP_INLINE void store_totals_as(tp_element type, size_t vectors, total_row* total
 
 // ---- The walk ----
 
+// Each vector's levels are a stream, and memory delivers several streams faster than one. But short
+// ones end before the processor has picked them up, so then the next columns are fetched in order.
+TP_INLINE struct tp_fetching plan_fetching(size_t vectors, const struct tp_chunk* chunk,
+                                           size_t block_bytes, size_t stream_bytes) {
+  enum { LEVELS_DISTANCE = 1024, SHORT_STREAM = 3584 };
+  const uintptr_t first = (uintptr_t)chunk->levels;
+  const size_t stride = chunk->levels_stride;
+  if (stride <= SHORT_STREAM && stream_bytes == stride) {
+    return (struct tp_fetching){first + vectors * stride, block_bytes, vectors * block_bytes, 0, 0};
+  }
+  return (struct tp_fetching){first + LEVELS_DISTANCE, stride, block_bytes, first + stream_bytes,
+                              vectors * stride - stream_bytes};
+}
+
 // Takes the chunk's rows, and `vectors` of columns, through all of k.
 TP_INLINE void run_columns(size_t vectors, const struct tp_family* family,
                            struct tp_chunk_loop loop, struct tp_chunk* chunk, total_row* results,
@@ -176,8 +190,7 @@ TP_INLINE void run_columns(size_t vectors, const struct tp_family* family,
       LANES * record_bytes, 0};
   chunk->input = strip->a.data + row * strip->a.stride;
   chunk->levels = b->values.data + column / LANES * chunk->levels_stride;
-  chunk->levels_end = chunk->levels + strip->k / TP_BLOCK_K * block_bytes;
-  chunk->levels_gap = vectors * chunk->levels_stride - (size_t)(chunk->levels_end - chunk->levels);
+  chunk->ahead = plan_fetching(vectors, chunk, block_bytes, strip->k / TP_BLOCK_K * block_bytes);
 
   start_totals(vectors, results, chunk->rows, &strip->start, row, column);
   for (size_t left = strip->k / TP_BLOCK_K; left != 0; left -= chunk->blocks) {

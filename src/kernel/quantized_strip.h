@@ -13,6 +13,15 @@ enum {
   CHUNK_SCALES = TP_SUPERBLOCK_K / 16,
 };
 
+// The levels that are fetched during each block, as many as it has.
+struct tp_fetching {
+  uintptr_t next;  // The first vector's share.
+  size_t stride;   // Between vectors.
+  size_t step;     // Between blocks.
+  uintptr_t end;   // From here on, addresses jump a gap to the next columns.
+  size_t gap;
+};
+
 // What one call of a loop works on: up to a superblock of k, by up to a panel of columns.
 struct tp_chunk {
   size_t rows;
@@ -22,9 +31,7 @@ struct tp_chunk {
 
   const char* levels;    // Of the first vector of columns.
   size_t levels_stride;  // Between vectors of columns.
-  // For prefetching: where the strip's k ends, and how far it is from there to the next columns.
-  const char* levels_end;
-  size_t levels_gap;
+  struct tp_fetching ahead;
 
   // Each has an entry for each scale_k values.
   vf32 scales[CHUNK_SCALES][PANEL_VECTORS];
