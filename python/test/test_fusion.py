@@ -42,20 +42,7 @@ def check(code, shape=(2, 3, 8)):
     ],
 )
 def test_fused(code, torch_calls):
-    arithmetic = [
-        "linear",
-        "add",
-        "add_",
-        "mul",
-        "mul_",
-        "div",
-        "gelu",
-        "silu",
-        "relu",
-        "leaky_relu_",
-        "tanh",
-        "sigmoid",
-    ]
+    arithmetic = "linear add add_ mul mul_ div gelu silu relu leaky_relu_ tanh sigmoid".split()
     assert torch_calls(check(code)).isdisjoint(arithmetic)
 
 

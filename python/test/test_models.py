@@ -42,23 +42,12 @@ MODELS = {
     ),
     "gpt2": ("GPT2LMHeadModel", TEXT | dict(n_embd=32, n_layer=2, n_head=4), LEFT_PADDED),
     "llama": ("LlamaForCausalLM", DECODER, LEFT_PADDED),
+    "mistral": ("MistralForCausalLM", DECODER | dict(sliding_window=11), LEFT_PADDED),
     "gemma": ("GemmaForCausalLM", DECODER, LEFT_PADDED),
 }
 
 # No part of the name of an operator that is left to PyTorch.
-MOVED = [
-    "linear",
-    "addmm",
-    "matmul",
-    "attention",
-    "softmax",
-    "norm",
-    "rsqrt",
-    "gelu",
-    "silu",
-    "relu",
-    "sigmoid",
-]
+MOVED = "linear addmm matmul attention softmax norm rsqrt gelu silu relu sigmoid".split()
 
 
 def make(name, **more):
@@ -82,7 +71,8 @@ def test_same_outputs_without_pytorchs_operators(name, attention, torch_calls):
     expected = model(**inputs, **more)
     optimize(model)
     assert_close(dict(model(**inputs, **more)), dict(expected), atol=2e-5, rtol=1e-4)
-    assert_close(model(**inputs)[0], expected[0], atol=2e-5, rtol=1e-4)
+    for _ in range(3):
+        assert_close(model(**inputs)[0], expected[0], atol=2e-5, rtol=1e-4)
     left = [x for x in torch_calls(lambda: model(**inputs)) if any(y in x for y in MOVED)]
     assert left == (["gelu"] if name == "whisper" else [])  # Those follow convolutions.
     assert "not packed" not in report(model)
@@ -116,22 +106,29 @@ def test_precisions(precision, error):
     ("name", "options"),
     [
         ("llama", {}),
+        ("llama", {"input_ids": IDS[:1], "attention_mask": IDS[:1].sign()}),
+        ("mistral", {}),
         ("llama", {"num_beams": 3}),
         ("llama", {"cache_implementation": "static"}),
         ("gpt2", {}),
         ("t5", {"num_beams": 2}),
         ("whisper", {}),
+        ("whisper", {"num_beams": 2}),
     ],
 )
 def test_generate(name, options):
     model, inputs = make(name)
-    inputs = {key: x for key, x in inputs.items() if key != "decoder_input_ids"}
-    options = options | dict(max_new_tokens=6, output_logits=True, return_dict_in_generate=True)
-    expected = model.generate(**inputs, **options)
-    result = optimize(model).generate(**inputs, **options)
+    options = {key: x for key, x in (inputs | options).items() if key != "decoder_input_ids"}
+    options |= dict(min_new_tokens=8, max_new_tokens=8)
+    options |= dict(output_scores=True, return_dict_in_generate=True)
+    expected = model.generate(**options)
+    optimize(model).generate(
+        **{key: x.flip(0) if key in inputs else x for key, x in options.items()}
+    )
+    result = model.generate(**options)
     assert torch.equal(result.sequences, expected.sequences)
-    assert_close(result.logits, expected.logits, atol=2e-5, rtol=1e-4)
-    assert "not packed" not in report(model)
+    assert_close(result.scores, expected.scores, atol=2e-5, rtol=1e-4)
+    assert "not packed" not in report(model) and "replayed" in report(model)
 
 
 def test_save_pretrained_and_resized_embeddings(tmp_path):

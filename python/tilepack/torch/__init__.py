@@ -12,12 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from tilepack._library import Precision, check_precision, connect_torch
+from tilepack.torch import _formulas, _forward, _recording, _replay, _weights
+from tilepack.torch._absent import make_appear
+from tilepack.torch._scope import Settings
 
-connect_torch()  # It refuses an old PyTorch, before the imports below fail less clearly.
-
-from tilepack.torch import _formulas, _forward, _weights  # noqa: E402
-from tilepack.torch._absent import make_appear  # noqa: E402
-from tilepack.torch._scope import Settings  # noqa: E402
+connect_torch()
 
 __all__ = ["optimize", "report", "restore"]
 
@@ -48,10 +47,12 @@ def optimize(
 
     settings = Settings(precision)
     inside_skipped = {inner for module in skipped for inner in module.modules()}
+    lists = (x for x in model.modules() if isinstance(x, nn.ModuleList | nn.Sequential))
+    blocks = {block for repeated in lists for block in repeated.children()}
     for module in model.modules():
         if module in inside_skipped:
             vars(module)["forward"] = _forward.SkippedForward(module, settings)
-        elif chosen := _choose_forward(module, settings):
+        elif chosen := _choose_forward(module, settings, module in blocks):
             vars(module)["forward"] = chosen
     _pack_weights(model, inside_skipped, precision)
     return model
@@ -87,6 +88,9 @@ def report(model: nn.Module) -> str:
         f"Precision {settings.precision!r}: {len(packs)} weights packed in {megabytes:.1f} MB."
     ]
     lines += [f"{name:{widths[0]}}  {kind:{widths[1]}}  {status}" for name, kind, status in rows]
+    blocks = [x for x in _forwards(model) if isinstance(x, _replay.BlockForward)]
+    if replayed := sum(bool(block.replays) for block in blocks):
+        lines.append(f"{replayed} blocks are replayed, without their Python code, at known shapes.")
     lines.append("Activations and residuals are fused where they follow a linear layer.")
     if settings.has_declined_attention:
         lines.append("PyTorch has run attention that has dropout, or shapes that Tilepack lacks.")
@@ -121,10 +125,14 @@ def _find_skipped(model: nn.Module, skip: Skip | Iterable[Skip]) -> list[nn.Modu
     return skipped
 
 
-def _choose_forward(module: nn.Module, settings: Settings) -> _forward.Forward | None:
+def _choose_forward(
+    module: nn.Module, settings: Settings, is_block: bool
+) -> _forward.Forward | None:
     kind = type(module)
     if isinstance(module, torch.jit.ScriptModule) or kind.forward is nn.Module.forward:
         return None
+    if kind is nn.Linear and "forward" not in vars(module):
+        return _forward.LinearForward(module, settings, is_transposed=False)
     if isinstance(module, nn.Linear | nn.MultiheadAttention):
         return _forward.LayerForward(module, settings, is_transposed=False)
     if kind.__name__ == "Conv1D":  # The linear layer of GPT-2 and its relatives.
@@ -135,6 +143,12 @@ def _choose_forward(module: nn.Module, settings: Settings) -> _forward.Forward |
         dtype = next((x.dtype for x in module.parameters()), torch.float32)
         if _formulas.recognize(module, dtype):
             return _forward.FormulaForward(module, settings)
+    if (
+        is_block
+        and module._modules
+        and _recording.package_of(kind.__module__) in _recording.TRUSTED
+    ):
+        return _replay.BlockForward(module, settings)
     # A scope costs a little, and is already open unless the module is called by itself.
     has_work = module._modules or module._parameters or not kind.__module__.startswith("torch.nn")
     return _forward.Forward(module, settings) if has_work else None

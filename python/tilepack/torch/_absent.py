@@ -19,6 +19,14 @@ Function = Callable[..., Any]
 FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 
 
+class _Local(threading.local):
+    scope: Any = None  # The innermost call of an optimized model on this thread.
+    recording: Any = None  # Of a block in it.
+
+
+local = _Local()
+
+
 def methods(names: str) -> frozenset[Function]:
     """Tensor's methods and property getters, as __torch_function__ receives them."""
     found = (getattr(Tensor, name) for name in names.split())
@@ -31,6 +39,7 @@ METADATA = methods(
 ) | {torch.is_floating_point}
 CASTS = methods("to type type_as float half bfloat16 cpu contiguous")
 
+_CONTAINERS = (tuple, list, dict, slice)
 _PROBES = {dtype: torch.empty(0, dtype=dtype, device="cpu") for dtype in FLOATS}
 
 # Held while a tensor changes kind, so that neither a thread nor a fork finds one half changed.
@@ -50,12 +59,29 @@ def exchange(a: Tensor, b: Tensor) -> None:
     a.__class__, b.__class__ = b.__class__, a.__class__
 
 
+def leaves(value: Any) -> list[Any]:
+    """All that is in nested arguments or results."""
+    if isinstance(value, dict):
+        value = tuple(value.values())
+    elif type(value) is slice:
+        value = value.start, value.stop, value.step
+    elif not isinstance(value, (tuple, list)):
+        return [value]
+    found: list[Any] = []
+    for item in value:
+        found += leaves(item) if isinstance(item, _CONTAINERS) else (item,)
+    return found
+
+
 def make_appear(values: Iterable[Any]) -> None:
     for value in values:
         if isinstance(value, Absent):
             value.appear()
-        elif isinstance(value, list | tuple):
-            make_appear(value)
+
+
+def run_kernel(kernel: Function, *args: Any) -> Tensor:
+    recording = local.recording
+    return kernel(*args) if recording is None else recording.run_kernel(kernel, args)
 
 
 class Absent(Tensor):
@@ -82,7 +108,7 @@ class Absent(Tensor):
             is_cast = func in CASTS and isinstance(args[0], Absent)
             if is_cast and changes_nothing(func, args, kwargs):
                 return args[0]
-            make_appear((*args, *kwargs.values()))
+            make_appear(leaves((args, kwargs)))
         return func(*args, **kwargs)
 
     @classmethod

@@ -14,19 +14,7 @@ from tilepack.torch._absent import Function
 
 Formula = Callable[..., Tensor]
 
-_OPERATIONS = [
-    "add",
-    "mul",
-    "div",
-    "pow",
-    "square",
-    "sqrt",
-    "rsqrt",
-    "mean",
-    "tanh",
-    "erf",
-    "sigmoid",
-]
+_OPERATIONS = "add mul div pow square sqrt rsqrt mean tanh erf sigmoid".split()
 _CASTS = ["to", "float", "type_as"]
 _HARMLESS_NAMES = {*_OPERATIONS, *_CASTS, "weight", "dtype", "torch", "math", "pi"}
 _HARMLESS_NAMES |= {"float16", "bfloat16", "float32"}

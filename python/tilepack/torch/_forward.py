@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from tilepack.torch._absent import FLOATS, Function, lock
+from tilepack.torch._absent import FLOATS, Function, local, lock
 from tilepack.torch._formulas import Formula, recognize
+from tilepack.torch._operators import linear
 from tilepack.torch._pending import NoGradient
 from tilepack.torch._scope import Scope, Settings, is_transformed
-from tilepack.torch._weights import is_aliased, local, pack_parameter, why_unpackable
+from tilepack.torch._weights import Packed, is_aliased, pack_parameter, why_unpackable
 
 
 def _needs_gradient(value: Any) -> bool:
@@ -104,6 +105,19 @@ class LayerForward(Forward):
             is_needed = (local.scope.differentiates and weight.requires_grad) or is_transformed()
             if not (is_needed or why_unpackable(weight) or is_aliased(weight)):
                 pack_parameter(weight, self.settings.precision, self.is_transposed)
+
+
+class LinearForward(LayerForward):
+    """A short cut for the commonest case, a packed nn.Linear."""
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        parameters = self.module._parameters
+        weight = parameters.get("weight")
+        if type(weight) is Packed and len(args) == 1 and "bias" in parameters and not kwargs:
+            result = local.scope.attempt(linear, (*args, weight, parameters["bias"]), {})
+            if result is not None:
+                return result
+        return super().run(*args, **kwargs)
 
 
 class FormulaForward(Forward):

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tilepack._library import core
-from tilepack.torch._absent import FLOATS, Function
+from tilepack.torch._absent import FLOATS, Function, run_kernel
 from tilepack.torch._pending import Node, Pending, Product, Scores, postpone
 from tilepack.torch._weights import PACK, SHARED
 
@@ -27,15 +27,17 @@ class Handler(NamedTuple):
     run: Callable[..., Result]
     most_arguments: int
     names: frozenset[str]
+    needs_pending: bool
 
 
 HANDLERS: dict[Function, Handler] = {}
 
 
-def handles(*functions: Function) -> Callable[[Function], Function]:
+def handles(*functions: Function, needs_pending: bool = True) -> Callable[[Function], Function]:
     def register(run: Function) -> Function:
         names = list(inspect.signature(run).parameters)[1:]
-        HANDLERS.update(dict.fromkeys(functions, Handler(run, len(names), frozenset(names))))
+        handler = Handler(run, len(names), frozenset(names), needs_pending)
+        HANDLERS.update(dict.fromkeys(functions, handler))
         return run
 
     return register
@@ -123,17 +125,17 @@ def _product(x: Any, weight: Any, bias: Any, is_transposed: bool) -> Result:
     return result
 
 
-@handles(F.linear)
-def _linear(scope: Scope, input: Any, weight: Any, bias: Any = None) -> Result:
+@handles(F.linear, needs_pending=False)
+def linear(scope: Scope, input: Any, weight: Any, bias: Any = None) -> Result:
     return _product(input, weight, bias, False)
 
 
-@handles(torch.addmm)
+@handles(torch.addmm, needs_pending=False)
 def _addmm(scope: Scope, input: Any, mat1: Any, mat2: Any) -> Result:
     return _product(mat1, mat2, input, True) if mat1.dim() == 2 else None
 
 
-@handles(F.embedding)
+@handles(F.embedding, needs_pending=False)
 def _embedding(
     scope: Scope,
     input: Any,
@@ -189,11 +191,6 @@ def _gelu(scope: Scope, input: Any, approximate: str = "none") -> Result:
 def _leaky_relu(scope: Scope, input: Any, negative_slope: float, inplace: bool) -> Result:
     steps = ((core.LEAKY_RELU, float(negative_slope)),)
     return _fuse(input, steps, lambda x: F.leaky_relu(x, negative_slope), inplace)
-
-
-@handles(F.dropout)
-def _dropout(scope: Scope, input: Tensor, p: float, training: bool, inplace: bool) -> Result:
-    return input if p == 0 or (not training and 0 <= p <= 1) else None
 
 
 def _count_steps(x: Any) -> int:
@@ -279,18 +276,17 @@ def _norm(x: Any, shape: Any, weight: Any, bias: Any, eps: float, subtract_mean:
         return None
     if not (_is_vector(weight, x.dtype, shape[0]) and _is_vector(bias, x.dtype, shape[0])):
         return None
-    result: Tensor = core.norm(x, weight, bias, eps, subtract_mean)
-    return result
+    return run_kernel(core.norm, x, weight, bias, eps, subtract_mean)
 
 
-@handles(F.layer_norm)
+@handles(F.layer_norm, needs_pending=False)
 def _layer_norm(
     scope: Scope, input: Any, normalized_shape: Any, weight: Any, bias: Any, eps: float
 ) -> Result:
     return _norm(input, normalized_shape, weight, bias, eps, True)
 
 
-@handles(F.rms_norm, torch.rms_norm)
+@handles(F.rms_norm, torch.rms_norm, needs_pending=False)
 def _rms_norm(
     scope: Scope, input: Any, normalized_shape: Any, weight: Any = None, eps: Any = None
 ) -> Result:
@@ -329,14 +325,14 @@ def _attend(
     # The result is laid out like q, as PyTorch's is, so that the model's next view needs no copy.
     by_position = q.stride(1) < q.stride(2) and queries > 1
     fast = scope.settings.precision != "exact"
-    result: Tensor = core.attention(
-        q, k, v, mask, causal, scale or 0, 0, 0, None, fast, by_position
+    result = run_kernel(
+        core.attention, q, k, v, mask, causal, scale or 0, 0, 0, None, fast, by_position
     )
     scope.settings.has_attended = True
     return result.transpose(1, 2) if by_position else result
 
 
-@handles(F.scaled_dot_product_attention)
+@handles(F.scaled_dot_product_attention, needs_pending=False)
 def _scaled_dot_product_attention(
     scope: Scope,
     query: Any,
@@ -355,7 +351,7 @@ def _scaled_dot_product_attention(
     return result
 
 
-@handles(torch.matmul, Tensor.matmul, Tensor.__matmul__)
+@handles(torch.matmul, Tensor.matmul, Tensor.__matmul__, needs_pending=False)
 def _matmul(scope: Scope, input: Any, other: Any) -> Result:
     plan = _plan_of(input)
     if type(plan) is Scores and plan.is_normalized and input.dtype is plan.q.dtype:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from tilepack._library import core
-from tilepack.torch._absent import Absent, exchange, lock
+from tilepack.torch._absent import Absent, exchange, lock, run_kernel
 
 
 class Product(NamedTuple):
@@ -56,7 +56,7 @@ class Node:
             plan, parent, redo = self.plan, self.parent, self.redo
             is_view = self.is_aliased and parent is not None and parent.is_aliased
             if type(plan) is Product and not (parent and (self.is_spent[0] or is_view)):
-                self.value = core.linear(*plan, None)
+                self.value = run_kernel(core.linear, *plan, None)
             else:
                 assert redo is not None
                 self.value = redo(parent and parent.evaluate())
@@ -71,18 +71,28 @@ class Pending(Absent):
         return self.node.evaluate()
 
     def appear(self) -> None:
-        node = self.node
-        value = node.evaluate().detach()
-        with lock:
-            if "node" in self.__dict__:
-                exchange(self, without_gradient(value) if self.requires_grad else value)
-                value.node = self.__dict__.pop("node")
+        node = self.__dict__.get("node")
+        if node is None:
+            return
+        with torch._C.DisableTorchFunction():
+            value = node.evaluate().detach()
+            with lock:
+                if "node" in self.__dict__:
+                    exchange(self, without_gradient(value) if self.requires_grad else value)
+                    value.node = self.__dict__.pop("node")
 
 
 def postpone(node: Node, shape: Any, dtype: torch.dtype) -> Pending:
     pending = Tensor._make_wrapper_subclass(Pending, shape, dtype=dtype)
     pending.node = node
     return pending
+
+
+def finish_products(values: list[Any]) -> None:
+    """Computes pending products, but not attention's weights, which callers mostly throw away."""
+    for value in values:
+        if type(value) is Pending and type(value.node.plan) is Product:
+            value.appear()
 
 
 class NoGradient(torch.autograd.Function):

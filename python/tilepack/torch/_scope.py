@@ -13,10 +13,10 @@ from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 
 from tilepack._library import Precision
-from tilepack.torch._absent import METADATA, Function, make_appear, methods
+from tilepack.torch._absent import CASTS, METADATA, Function, local, make_appear, methods
 from tilepack.torch._operators import HANDLERS
 from tilepack.torch._pending import Pending, without_gradient
-from tilepack.torch._weights import Packed, local
+from tilepack.torch._weights import Packed
 
 _KNOWN_TYPES = frozenset((Tensor, nn.Parameter, Pending, Packed))
 
@@ -53,7 +53,7 @@ def is_transformed() -> bool:
     """Whether autocast, vmap, a tracer or the like must see PyTorch's own operators."""
     return bool(
         torch._C._is_any_autocast_enabled()
-        or torch._C._len_torch_dispatch_stack()
+        or (torch._C._len_torch_dispatch_stack() and local.recording is None)
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
         or forward_ad._current_level >= 0
@@ -66,6 +66,7 @@ class Scope(TorchFunctionMode):
         self.differentiates = differentiates  # Whatever autograd records is left to PyTorch.
         self.trains = trains
         self.waiting: list[weakref.ref[Pending]] = []
+        self.checked_code: object = None  # For _replay.py.
 
     def why_unpacked(self) -> str | None:
         """Why a weight that has just been unpacked should stay so, or None if it need not."""
@@ -76,42 +77,50 @@ class Scope(TorchFunctionMode):
     def flush(self) -> None:
         """Computes every pending tensor that is still in use, the oldest first."""
         waiting, self.waiting = self.waiting, []
-        with torch._C.DisableTorchFunction():
-            make_appear(reference() for reference in waiting)
+        make_appear([reference() for reference in waiting])
 
     def __torch_function__(
         self, func: Function, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        handler = HANDLERS.get(func)
-        if handler is not None:
-            run, most, names = handler
-            if len(args) <= most and names.issuperset(kwargs) and _KNOWN_TYPES.issuperset(types):
-                with torch._C.DisableTorchFunctionSubclass():
-                    result = self._try(run, args, kwargs)
-                if result is not None:
-                    return result
+        is_pending = Pending in types
+        if (handler := HANDLERS.get(func)) is not None:
+            run, most, names, needs_pending = handler
+            if is_pending or not needs_pending:
+                fits = len(args) <= most and names.issuperset(kwargs)
+                if fits and _KNOWN_TYPES.issuperset(types):
+                    result = self.attempt(run, args, kwargs)
+                    if result is not None:
+                        return result
         elif func in METADATA:
-            return func(*args, **kwargs)
+            if not is_pending:
+                return func(*args, **kwargs)
+            with torch._C.DisableTorchFunctionSubclass():
+                return func(*args, **kwargs)
+        elif func is F.dropout and 0 <= kwargs["p"] <= (0 if kwargs["training"] else 1):
+            return args[0]
         elif func is F.multi_head_attention_forward:
             with self:
                 return _multi_head_attention(*args, **kwargs)
         if self.waiting and (_may_write(func) or "out" in kwargs or kwargs.get("inplace")):
             self.flush()
+        if is_pending and func not in CASTS and type(args and args[0]) is Pending:
+            args[0].appear()  # It would by itself, but only after another round of dispatch.
         return func(*args, **kwargs)
 
-    def _try(self, run: Function, args: Any, kwargs: Any) -> Tensor | None:
-        is_recorded = torch.is_grad_enabled() and any(
-            isinstance(x, Tensor) and x.requires_grad for x in (*args, *kwargs.values())
-        )
-        if (is_recorded and self.differentiates) or is_transformed():
-            return None
-        result: Tensor | None = run(self, *args, **kwargs)
-        if type(result) is Pending:
-            self.waiting.append(weakref.ref(result))
-        if is_recorded and result is not None and not result.requires_grad:
-            return without_gradient(result if type(result) is Pending else result.detach())
-        return result
+    def attempt(self, handler: Function, args: Any, kwargs: Any) -> Tensor | None:
+        with torch._C.DisableTorchFunction():
+            is_recorded = torch.is_grad_enabled() and any(
+                isinstance(x, Tensor) and x.requires_grad for x in (*args, *kwargs.values())
+            )
+            if (is_recorded and self.differentiates) or is_transformed():
+                return None
+            result: Tensor | None = handler(self, *args, **kwargs)
+            if type(result) is Pending:
+                self.waiting.append(weakref.ref(result))
+            if is_recorded and result is not None and not result.requires_grad:
+                return without_gradient(result if type(result) is Pending else result.detach())
+            return result
 
     def run(self, forward: Function, args: Any, kwargs: Any) -> Any:
         outer, local.scope = local.scope, self

@@ -5,7 +5,7 @@ find it. Whatever reads or writes it unpacks it, and its layer packs it again at
 """
 
 import contextlib
-import threading
+import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,7 +13,16 @@ import torch
 from torch import Tensor, nn
 
 from tilepack._library import Precision, core, pack
-from tilepack.torch._absent import FLOATS, METADATA, Absent, Function, exchange, lock, methods
+from tilepack.torch._absent import (
+    FLOATS,
+    METADATA,
+    Absent,
+    Function,
+    exchange,
+    local,
+    lock,
+    methods,
+)
 
 # Attributes that Tilepack gives to parameters.
 PACK = "_tilepack_pack"
@@ -21,18 +30,11 @@ STAYS = "_tilepack_stays"  # Why it is not to be packed again.
 SHARED = "_tilepack_shared"  # Something besides products reads it, and needs the same bits.
 
 
-class _Local(threading.local):
-    scope: Any = None  # The innermost call of an optimized model on this thread.
-
-
-local = _Local()
-
-
 class Pack(NamedTuple):
     for_products: object
     for_reading: object  # Another pack only if the first is rounded and the weight is shared.
-    precision: Precision
     is_transposed: bool  # The parameter is [K][N].
+    users: weakref.WeakValueDictionary[int, Any]  # Replays, which must drop it when it is unpacked.
 
     def count_bytes(self) -> int:
         return sum(map(core.packed_size, {self.for_products, self.for_reading}))
@@ -82,7 +84,9 @@ class Packed(Absent, nn.Parameter):
             if PACK in self.__dict__:
                 other = nn.Parameter(self.read())
                 _replace(self, other)
-                vars(other)[PACK] = self.__dict__.pop(PACK)
+                held = vars(other)[PACK] = self.__dict__.pop(PACK)
+                for user in list(held.users.values()):
+                    user.drop()
                 if reason:  # Packing it again would only repeat this at every call.
                     self.__dict__[STAYS] = reason
 
@@ -140,5 +144,6 @@ def pack_parameter(weight: Tensor, precision: Precision, is_transposed: bool) ->
         needs_both = precision != "exact" and SHARED in vars(weight)
         for_reading = pack(matrix, "exact") if needs_both else for_products
         del matrix
-        vars(weight)[PACK] = Pack(for_products, for_reading, precision, is_transposed)
+        users = weakref.WeakValueDictionary[int, Any]()
+        vars(weight)[PACK] = Pack(for_products, for_reading, is_transposed, users)
         _replace(weight, Packed.shaped_as(weight))

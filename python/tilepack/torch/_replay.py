@@ -1,0 +1,189 @@
+"""Skips the Python code of a block, once it has run a few times on inputs of the same shape.
+
+That code takes longer than the arithmetic of a short input, since the weights push it out of the
+processor's caches. A replay runs the same kernels and gives the same bits. It stands only while
+nothing that the code could have read has changed.
+"""
+
+import itertools
+import operator
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
+
+from tilepack.torch._absent import Function, leaves, local
+from tilepack.torch._forward import Forward, SkippedForward
+from tilepack.torch._pending import finish_products
+from tilepack.torch._recording import (
+    Recording,
+    describe_cache,
+    is_cache,
+    is_growing_mask,
+    package_of,
+)
+from tilepack.torch._scope import Settings, is_transformed
+from tilepack.torch._weights import PACK
+
+# A recording costs about as much as two replays save. A void one is tried again now and then.
+_CALLS_BEFORE_RECORDING = 2
+_CALLS_BETWEEN_TRIES = 200
+_MOST_SHAPES = 1024
+
+_CONSTANTS = (type(None), bool, int, float, str)
+
+
+class _Watch:
+    """Tells whether some dictionaries and lists still hold the very same objects."""
+
+    def __init__(self) -> None:
+        self.owners: dict[int, Any] = {}
+        self.contents: list[Any] = []
+        self.sizes: list[int] = []
+        self.values: list[Any] = []
+
+    def add(self, owner: Any, with_inner: bool = True) -> None:
+        """Takes a container or an object's attributes, and the containers among those."""
+        held = owner if isinstance(owner, dict | list) else getattr(owner, "__dict__", None)
+        if held is None or id(owner) in self.owners:
+            return
+        contents = held if isinstance(held, list) else held.values()
+        self.owners[id(owner)] = owner
+        self.contents.append(contents)
+        self.sizes.append(len(contents))
+        self.values += contents
+        for value in list(contents) if with_inner else ():
+            if isinstance(value, dict | list):
+                self.add(value, with_inner=False)
+
+    def holds(self) -> bool:
+        now = itertools.chain.from_iterable(self.contents)
+        has_same_sizes = list(map(len, self.contents)) == self.sizes
+        return has_same_sizes and all(map(operator.is_, now, self.values))
+
+
+_code = _Watch()  # The globals and classes that any recording has met, in case one gets patched.
+
+
+def _current_code() -> _Watch:
+    global _code
+    if local.scope.checked_code is not _code:  # Once in a call of the model is enough.
+        local.scope.checked_code = _code = _code if _code.holds() else _Watch()
+    return _code
+
+
+class _Replays(dict[Any, Function]):
+    """A block's replays by the description of their arguments, and the state that they assume."""
+
+    def __init__(self, block: nn.Module) -> None:
+        self.code: _Watch | None = _current_code()
+        self.code.add(nn.functional, with_inner=False)
+        self.state = _Watch()
+        self.tensors: list[Tensor] = []
+        for owner in (_global_forward_hooks, _global_forward_pre_hooks, *block.modules()):
+            self.state.add(owner)
+        for value in list(self.state.values):
+            if isinstance(value, Tensor) and PACK in vars(value):
+                vars(value)[PACK].users[id(self)] = self
+            elif isinstance(value, Tensor) and value.layout is torch.strided:
+                self.tensors.append(value)
+            elif package_of(type(value).__module__) == "transformers":  # A configuration.
+                self.state.add(value)
+        self.addresses = list(map(Tensor.data_ptr, self.tensors))
+
+    def are_valid(self) -> bool:
+        if self.code is not _current_code() or not self.state.holds():
+            return False
+        return list(map(Tensor.data_ptr, self.tensors)) == self.addresses
+
+    def drop(self) -> None:
+        """Lets go of the packed weights, because one has been unpacked."""
+        self.code = None
+        self.clear()
+
+    def add(self, key: Any, recording: Recording) -> None:
+        for names in recording.frames.values():
+            _code.add(names, with_inner=False)
+        for owner in recording.objects.values():
+            self.state.add(owner)
+        for owner in self.state.owners.values():
+            for kind in type(owner).__mro__:
+                _code.add(kind)
+        self[key] = recording.compile()
+
+
+def _describe(value: Any, has_cache: bool) -> Any:
+    """What a replay may assume of an argument. It raises TypeError for one of an unknown kind."""
+    kind = type(value)
+    if kind is Tensor and value.is_cpu and value.layout is torch.strided and not value.is_nested:
+        if has_cache and is_growing_mask(value):
+            return value.dtype, len(value)
+        return value.dtype, value.shape, value.stride(), value.is_neg()
+    if kind in _CONSTANTS:
+        return kind, value
+    if kind is tuple:
+        return tuple([_describe(item, has_cache) for item in value])
+    if is_cache(value):
+        return describe_cache(value)
+    raise TypeError
+
+
+class BlockForward(Forward):
+    def __init__(self, module: nn.Module, settings: Settings) -> None:
+        super().__init__(module, settings)
+        self.calls: dict[Any, int] = {}
+        self.replays: _Replays | None = None
+
+    def __reduce__(self) -> Any:
+        return BlockForward, (self.module, self.settings), {"replaced": self.replaced}
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        is_alone = torch._C._len_torch_function_stack() == 1 and not is_transformed()
+        if is_alone and not torch.is_grad_enabled():
+            inputs, replays = leaves((args, kwargs)), self.replays
+            with torch._C.DisableTorchFunction():
+                finish_products(inputs)
+                try:
+                    key = _describe((args, *kwargs.items()), any(map(is_cache, inputs)))
+                except TypeError:
+                    key = None
+                if replays and (replay := replays.get(key)) and replays.are_valid():
+                    return replay(*inputs)
+            if key is not None and self._is_due(key) and self._can_record():
+                return self._record(key, inputs, args, kwargs)
+        result = self.__wrapped__(*args, **kwargs)
+        finish_products(leaves(result))  # As after a replay, so that both round alike.
+        return result
+
+    def _is_due(self, key: Any) -> bool:
+        if self.replays is not None and key in self.replays:  # They are out of date.
+            self.replays = None
+        if len(self.calls) > _MOST_SHAPES:
+            self.calls.clear()
+        calls = self.calls.get(key, 0)
+        self.calls[key] = (calls + 1) % _CALLS_BETWEEN_TRIES
+        return calls == _CALLS_BEFORE_RECORDING and len(self.replays or ()) < _MOST_SHAPES
+
+    def _can_record(self) -> bool:
+        if sys.getprofile() or _global_forward_hooks or _global_forward_pre_hooks:
+            return False
+        inner = list(self.module.modules())[1:]
+        if any(type(vars(x).get("forward")) is SkippedForward for x in inner):
+            return False
+        return not any(x._forward_hooks or x._forward_pre_hooks for x in inner)
+
+    def _record(self, key: Any, inputs: list[Any], args: Any, kwargs: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            local.scope.flush()
+            replays = self.replays
+            if replays is None or not replays.are_valid():
+                replays = self.replays = _Replays(self.module)
+            recording = Recording(inputs)
+        result = recording.run(self.__wrapped__, args, kwargs)
+        with torch._C.DisableTorchFunction():
+            if not recording.is_void and replays.are_valid():
+                replays.add(key, recording)
+                self.calls.pop(key, None)
+        return result
