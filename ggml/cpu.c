@@ -12,6 +12,10 @@ ggml_backend_dev_t cpu_device(void) { return device; }
 
 const char* cpu_features(void) { return features; }
 
+bool cpu_has_wide_kernels(void) {
+  return strstr(features, " SSE3 ") == NULL || strstr(features, " AVX ") != NULL;
+}
+
 void set_thread_count(ggml_backend_t backend, int count) {
   const ggml_backend_set_n_threads_t set =
       (ggml_backend_set_n_threads_t)ggml_backend_reg_get_proc_address(backend->device->reg,

@@ -11,6 +11,9 @@ ggml_backend_dev_t cpu_device(void);
 // What its kernels were built for, such as " SSE3 AVX AVX2 ".
 const char* cpu_features(void);
 
+// False for an x86 build without AVX, such as conda-forge's.
+bool cpu_has_wide_kernels(void);
+
 // Sets the count of threads of any back end that has one.
 void set_thread_count(ggml_backend_t backend, int count);
 

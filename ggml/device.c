@@ -111,12 +111,19 @@ static bool is_on_offer(const struct ggml_tensor* tensor) {
          tensor->buffer->size == 0 && tensor->buffer->usage == GGML_BACKEND_BUFFER_USAGE_ANY;
 }
 
+// Below AVX2 our quantized kernels are the portable ones, which lose to ggml's own.
+static bool has_faster_kernels(void) {
+  const char* set = tp_instruction_set();
+  return !cpu_has_wide_kernels() ||
+         (strcmp(set, "portable") != 0 && strcmp(set, "avx") != 0 && strcmp(set, "f16c") != 0);
+}
+
 // Large floats are best left in the file, unless another accelerator, such as BLAS, would be
 // offered them there first. Small ones, such as norms', would keep the pages around them in memory.
 static bool wants(const struct ggml_tensor* weights) {
   const bool is_first =
       ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_ACCEL) == buffer_type.device;
-  return can_pack(weights) ||
+  return (can_pack(weights) && has_faster_kernels()) ||
          (float_type_of(weights) != TP_NONE && (ggml_nbytes(weights) <= 1 << 20 || !is_first));
 }
 

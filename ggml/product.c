@@ -146,20 +146,22 @@ static enum xnn_status run_product(const struct task* task, struct team* team,
 
 // ---- Claiming ----
 
+// Some of the CPU's own buffers hold even floats in other layouts.
 static bool has_float_rows(const struct ggml_tensor* tensor) {
-  return float_type_of(tensor) != TP_NONE && has_rows(tensor);
+  ggml_backend_buffer_t buffer = tensor->buffer;
+  return float_type_of(tensor) != TP_NONE && has_rows(tensor) &&
+         (buffer == NULL || buffer->type == &buffer_type || ggml_backend_buffer_is_host(buffer));
 }
 
 // ggml reads a few rows' float weights in place, as fast as memory allows, unless it was built
-// without vector kernels. On Arm it also sums f16 in f16, at twice the rate of f32.
+// without wide kernels. On Arm it also sums f16 in f16, at twice the rate of f32.
 static bool is_ggml_as_fast(const struct ggml_tensor* node) {
   const struct ggml_tensor* weights = node->src[0];
   const size_t rows = ggml_nrows(node) / (weights->ne[2] * weights->ne[3]);
-  const char* features = cpu_features();
   // For experts, ggml has only its dot products.
   const size_t enough = node->op == GGML_OP_MUL_MAT_ID ? 8 : MANY_ROWS;
-  return (rows < enough && (strstr(features, " AVX ") || strstr(features, " NEON "))) ||
-         (weights->type == GGML_TYPE_F16 && strstr(features, " FP16_VA "));
+  return (rows < enough && cpu_has_wide_kernels()) ||
+         (weights->type == GGML_TYPE_F16 && strstr(cpu_features(), " FP16_VA ") != NULL);
 }
 
 static bool can_fuse(const struct task* task) {

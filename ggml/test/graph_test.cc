@@ -25,15 +25,21 @@ double Limit(ggml_type type) {
   return ggml_is_quantized(type) ? 2e-4 : type == kF32 ? 1e-10 : type == kF16 ? 1e-6 : 5e-5;
 }
 
+// Calls one of a back end's optional functions.
+template <typename... Arguments>
+void Call(ggml_backend_t backend, const char* name, Arguments... arguments) {
+  ggml_backend_reg_t reg = ggml_backend_dev_backend_reg(ggml_backend_get_device(backend));
+  reinterpret_cast<void (*)(ggml_backend_t, Arguments...)>(
+      ggml_backend_reg_get_proc_address(reg, name))(backend, arguments...);
+}
+
 // A graph with its random leaves on one device. Its nodes reuse each other's memory.
 class Graph {
  public:
   explicit Graph(ggml_backend_dev_t device, int threads = 1)
       : backend(ggml_backend_dev_init(device, nullptr)),
         type_(ggml_backend_dev_buffer_type(device)) {
-    reinterpret_cast<ggml_backend_set_n_threads_t>(ggml_backend_reg_get_proc_address(
-        ggml_backend_dev_backend_reg(device), "ggml_backend_set_n_threads"))(backend.get(),
-                                                                             threads);
+    Call(backend.get(), "ggml_backend_set_n_threads", threads);
   }
 
   ggml_tensor* Random(ggml_type type, std::vector<int64_t> sizes, float spread = 1) {
@@ -199,6 +205,20 @@ TEST_F(Device, FusesAProductOnlyIfNothingElseReadsIt) {
   }
 }
 
+TEST_F(Device, WritesAFusedResultOverItsInput) {
+  Floats results[2];
+  for (const bool shares : {false, true}) {
+    Graph g(tilepack.device(), 2);
+    ggml_tensor* x = g.Random(kF32, {256, 70});
+    ggml_tensor* result = ggml_silu(g.c, ggml_mul_mat(g.c, g.Weights(kQ8, {256, 256}), x));
+    ggml_cgraph* graph = g.Allocate(result);
+    if (shares) result->data = x->data;
+    ASSERT_EQ(g.Status(graph), GGML_STATUS_SUCCESS);
+    results[shares] = Graph::Get<float>(result);
+  }
+  EXPECT_EQ(results[0], results[1]);
+}
+
 TEST_F(Device, RunsMixturesOfExperts) {
   for (const ggml_type type : {GGML_TYPE_Q4_0, kF16}) {
     for (const int64_t tokens : {1, 2, 7, 600}) {
@@ -328,6 +348,18 @@ TEST_F(Device, ReportsRunningOutOfMemoryAndThenRecovers) {
   EXPECT_EQ(status, GGML_STATUS_ALLOC_FAILED);
   EXPECT_TRUE(Logged("out of memory"));
   EXPECT_EQ(g.Status(large), GGML_STATUS_SUCCESS);
+}
+
+TEST_F(Device, BorrowsTheCpuBackEndThatWasGivenAPoolUntilItIsFreed) {
+  ggml_backend_ptr cpu(ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, nullptr));
+  const ggml_abort_callback always = [](void*) { return true; };
+  Call(cpu.get(), "ggml_backend_set_abort_callback", always, static_cast<void*>(nullptr));
+  Call(cpu.get(), "ggml_backend_cpu_set_threadpool", ggml_threadpool_t{});
+  Graph g(tilepack.device());
+  ggml_cgraph* graph = g.Allocate(ggml_mul_mat(g.c, g.Weights(kQ8, {32, 4}), g.Input({32})));
+  EXPECT_EQ(g.Status(graph), GGML_STATUS_ABORTED);
+  cpu.reset();
+  EXPECT_EQ(g.Status(graph), GGML_STATUS_SUCCESS);
 }
 
 TEST(Registration, StaysOutOfAnUnknownGgmlAndSaysSo) {
