@@ -221,6 +221,7 @@ void RUN_QUANTIZED_STRIP(const struct tp_family* family, struct tp_chunk_loop lo
   struct tp_chunk chunk;
   chunk.input_stride = strip->a.block_stride;
   chunk.levels_stride = strip->b.values.panel_stride;
+  // The results are the loop's own totals, unless those have to be scaled into others.
   total_row scaled[CHUNK_ROWS];
   total_row* results = chunk.totals;
   if (scales_whole_chunks(family, &strip->b)) {

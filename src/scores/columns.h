@@ -49,7 +49,7 @@ struct tp_column_loops {
 
   // A step of the online softmax. It raises each column's maximum to cover the scores, and turns
   // them into e^(score - maximum). `decays` gets the factors that bring earlier weights to the new
-  // maxima, and `sums` stays the sum of all weights.
+  // maxima, and `sums` stays the sum of all weights. `errands` may be NULL.
   void (*weigh)(const struct tp_columns* scores, float* maxima, float* sums, float* decays,
                 const struct tp_errand errands[TP_ERRANDS]);
 

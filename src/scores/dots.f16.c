@@ -96,7 +96,7 @@ TP_INLINE void mix_tiles(tp_element type, size_t rows, const float* weights, siz
 
 // ---- Runs ----
 
-// Takes `height` of each run's queries.
+// Takes `height` of each run's queries. Inlined into one function, the loops would spill.
 #define DEFINE_LOOP(step, type, height)                                              \
   static void step##_##type##_##height(float* scores, size_t width, float* by_query, \
                                        const struct tp_runs* runs) {                 \
