@@ -1,9 +1,10 @@
-// Arrays from NumPy, through the buffer protocol, and from PyTorch, through DLPack.
+// Arrays from NumPy, and from PyTorch through DLPack.
 #include "python/binding/call.h"
 #include "python/binding/dlpack.h"
+#include "python/binding/numpy.h"
 #include "src/base/matrix.h"
 
-// `letter` is the buffer protocol's, which has none for bf16.
+// `letter` is NumPy's, which has none for bf16.
 static const struct {
   enum tp_type type;
   char letter;
@@ -11,21 +12,27 @@ static const struct {
 } types[] = {{TP_F32, 'f', DLPACK_FLOAT}, {TP_F16, 'e', DLPACK_FLOAT}, {TP_F64, 'd', DLPACK_FLOAT},
              {TP_I32, 'i', DLPACK_INT},   {TP_U8, '?', DLPACK_BOOL},   {TP_BF16, 0, DLPACK_BFLOAT}};
 
-static PyObject* numpy_empty;
+static PyTypeObject* numpy_type;
+static numpy_empty_fn* numpy_empty;
 static PyObject* numpy_dtypes[TP_I32 + 1];
 static PyObject* new_empty_name;
 static const struct dlpack_exchange_api* torch_api;
 
 bool connect_numpy(void) {
-  PyObject* numpy = PyImport_ImportModule("numpy");
-  if (numpy == NULL) {
-    return false;
+  PyObject* numpy = PyImport_ImportModule("numpy._core._multiarray_umath");
+  PyObject* capsule = numpy != NULL ? PyObject_GetAttrString(numpy, "_ARRAY_API") : NULL;
+  const uintptr_t* api = capsule != NULL ? PyCapsule_GetPointer(capsule, NULL) : NULL;
+  if (api != NULL && ((unsigned (*)(void))api[NUMPY_ABI_VERSION])() >> 24 != 2) {
+    PyErr_SetString(PyExc_ImportError, "Tilepack knows the binary interface of NumPy 2 only");
+  } else if (api != NULL) {
+    numpy_type = (PyTypeObject*)api[NUMPY_ARRAY_TYPE];
+    numpy_empty = (numpy_empty_fn*)api[NUMPY_EMPTY];
   }
-  numpy_empty = PyObject_GetAttrString(numpy, "empty");
   for (size_t i = 0; !PyErr_Occurred() && types[i].letter != 0; i++) {
     numpy_dtypes[types[i].type] = PyObject_CallMethod(numpy, "dtype", "C", types[i].letter);
   }
-  Py_DECREF(numpy);
+  Py_XDECREF(capsule);
+  Py_XDECREF(numpy);
   return !PyErr_Occurred();
 }
 
@@ -221,22 +228,21 @@ static bool check_rank(struct array* array, int rank) {
   return true;
 }
 
-static bool read_buffer(struct array* array) {
-  Py_buffer* view = &array->view;
-  if (PyObject_GetBuffer(array->object, view, PyBUF_RECORDS_RO) != 0 ||
-      !check_rank(array, view->ndim)) {
+static bool read_numpy(struct array* array) {
+  const struct numpy_array* numpy = (const struct numpy_array*)array->object;
+  if (!check_rank(array, numpy->rank)) {
     return false;
   }
-  const char* format = view->format + (view->format[0] == '=' || view->format[0] == '<');
   for (size_t i = 0; types[i].letter != 0; i++) {
-    if (format[0] == types[i].letter && format[1] == '\0') {
+    if (numpy->dtype->letter == types[i].letter && numpy->dtype->byte_order != '>') {
       array->type = types[i].type;
     }
   }
-  array->data = view->buf;
-  for (int axis = 0; axis < view->ndim; axis++) {
-    array->shape.sizes[axis] = view->shape[axis];
-    array->strides[axis] = view->strides[axis];
+  array->data = numpy->data;
+  array->is_read_only = (numpy->flags & NUMPY_WRITABLE) == 0;
+  for (int axis = 0; axis < numpy->rank; axis++) {
+    array->shape.sizes[axis] = numpy->sizes[axis];
+    array->strides[axis] = numpy->strides[axis];
   }
   return true;
 }
@@ -268,14 +274,15 @@ struct array* borrow(struct call* call, PyObject* object, const char* name) {
   array->name = name;
   array->type = TP_NONE;
   array->object = Py_NewRef(object);
-  array->view.obj = array->copy = NULL;
-  if (object == Py_None) {
-    PyErr_Format(PyExc_TypeError, "%s must be an array, not None", name);
+  array->copy = NULL;
+  array->is_read_only = false;
+  array->is_tensor = Py_TYPE(object) != numpy_type;
+  if (array->is_tensor && (object == Py_None || torch_api == NULL)) {
+    PyErr_Format(PyExc_TypeError, "%s must be an array, not %R", name, object);
     return NULL;
   }
-  const bool is_tensor = torch_api != NULL && !PyObject_CheckBuffer(object);
-  call->is_under_torch |= is_tensor;
-  if (!(is_tensor ? read_tensor(array) : read_buffer(array))) {
+  call->is_under_torch |= array->is_tensor;
+  if (!(array->is_tensor ? read_tensor(array) : read_numpy(array))) {
     return NULL;
   }
   if (array->type == TP_NONE) {
@@ -314,24 +321,25 @@ bool take_per_column(struct call* call, PyObject* object, const char* name, size
   return true;
 }
 
-struct array* new_like(struct call* call, const struct array* like, const struct shape* shape) {
+static PyObject* new_tensor(PyObject* like, const struct shape* shape) {
   PyObject* sizes = to_tuple(shape);
-  if (sizes == NULL) {
-    return NULL;
-  }
-  PyObject* object =
-      like->view.obj != NULL
-          ? PyObject_CallFunctionObjArgs(numpy_empty, sizes, numpy_dtypes[like->type], NULL)
-          : PyObject_CallMethodObjArgs(like->object, new_empty_name, sizes, NULL);
+  PyObject* tensor =
+      sizes != NULL ? PyObject_CallMethodObjArgs(like, new_empty_name, sizes, NULL) : NULL;
+  Py_XDECREF(sizes);
+  return tensor;
+}
+
+struct array* new_like(struct call* call, const struct array* like, const struct shape* shape) {
+  PyObject* object = like->is_tensor ? new_tensor(like->object, shape)
+                                     : numpy_empty(shape->rank, shape->sizes,
+                                                   Py_NewRef(numpy_dtypes[like->type]), 0);
   struct array* array = object != NULL ? borrow(call, object, "the result") : NULL;
-  Py_DECREF(sizes);
   Py_XDECREF(object);
   return array;
 }
 
 void end_call(struct call* call) {
   for (struct array* array = call->arrays; array != call->arrays + call->count; array++) {
-    PyBuffer_Release(&array->view);
     PyMem_Free(array->copy);
     Py_DECREF(array->object);
   }

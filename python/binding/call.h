@@ -25,7 +25,8 @@ struct array {
   struct shape shape;
   Py_ssize_t strides[MAX_RANK];  // In bytes.
   PyObject* object;
-  Py_buffer view;  // Its obj is NULL for a tensor.
+  bool is_tensor;
+  bool is_read_only;
   void* copy;
 };
 

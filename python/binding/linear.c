@@ -192,7 +192,7 @@ static bool take_step(struct call* call, PyObject* tuple, const struct array* x,
 
 static struct array* borrow_out(struct call* call, PyObject* object, const struct shape* shape) {
   struct array* out = borrow(call, object, "out");
-  if (out != NULL && out->view.obj != NULL && out->view.readonly) {
+  if (out != NULL && out->is_read_only) {
     PyErr_SetString(PyExc_ValueError, "out is read-only");
     return NULL;
   }

@@ -115,6 +115,8 @@ def test_linear_keeps_its_own_copies():
 def test_linear_in_f64():
     w, bias, x = (normal(*shape, dtype=np.float64) for shape in [(3, 5), (3,), (2, 5)])
     assert_near(tilepack.Linear(w, bias)(x), x @ w.T + bias, 1e-14)
+    with pytest.raises(ValueError, match="f64"):  # It could not give its weight back exactly.
+        pickle.dumps(tilepack.Linear(w))
 
 
 @pytest.mark.parametrize(

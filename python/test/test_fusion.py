@@ -114,6 +114,7 @@ def test_random_programs(seed):
 
 
 HIDDEN = torch.ones(6, 6, dtype=torch.bool).triu(1)
+LOWEST = torch.full((6, 6), torch.finfo(torch.float32).min)
 BIAS = torch.linspace(-2, 2, 3 * 36).view(3, 6, 6)
 
 
@@ -125,6 +126,7 @@ BIAS = torch.linspace(-2, 2, 3 * 36).view(3, 6, 6)
         (True, lambda s: torch.softmax(s.add_(BIAS), -1, torch.float32).to(torch.float32)),
         (False, lambda s: ((s + BIAS) * 0.3).softmax(-1)),
         (False, lambda s: s.masked_fill(HIDDEN, 0.0).softmax(-1)),
+        (False, lambda s: (s + LOWEST).masked_fill(LOWEST < 0, LOWEST.min().item()).softmax(-1)),
         (False, lambda s: s.softmax(-2)),
         (False, lambda s: s.softmax(-1) * 2),
         (False, lambda s: s.softmax(-1).softmax(-1)),

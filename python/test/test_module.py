@@ -119,12 +119,16 @@ def test_copies(duplicate):
 
 
 @pytest.mark.parametrize("precision", ["fast", "int8", "int4"])
-def test_reading_rounded_weights_changes_no_result(precision):
-    model, x = optimize(nn.Linear(256, 128), precision), torch.randn(3, 256)
-    expected = model(x)
-    model.state_dict()
-    assert torch.equal(model(x), expected)
-    assert torch.equal(pickle.loads(pickle.dumps(model))(x), expected)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_reading_rounded_weights_changes_no_result(precision, dtype):
+    model, x = optimize(nn.Linear(256, 128).to(dtype), precision), torch.randn(3, 256).to(dtype)
+    expected, weight = model(x), model.weight.clone()
+    for _ in range(2):
+        assert torch.equal(model(x), expected) and torch.equal(model.weight, weight)
+    if dtype is torch.float32:  # 16 bits cannot hold the rounded weights exactly.
+        assert torch.equal(pickle.loads(pickle.dumps(model))(x), expected)
+    model.weight.data.neg_()
+    assert_close(model(x) - model.bias, model.bias - expected, atol=0.05, rtol=0)
 
 
 @pytest.mark.parametrize(

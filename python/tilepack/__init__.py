@@ -38,13 +38,13 @@ _STEPS: dict[str | None, tuple[tuple[int, float | None], ...]] = {
     "tanh": ((core.TANH, None),),
 }
 
-_PRODUCT_DTYPES = frozenset(map(np.dtype, ("float16", "float32", "float64", "int32")))
+_NDARRAY, _FLOAT32, _FLOAT64 = np.ndarray, np.dtype(np.float32), np.dtype(np.float64)
 
 
 def _as_single(value: Array) -> Array:
     """For small operands such as a mask, which NumPy makes f64 unless it is told otherwise."""
     value = as_array(value)
-    is_wide = type(value) is np.ndarray and value.dtype.char == "d"
+    is_wide = type(value) is _NDARRAY and value.dtype.char == "d"
     return value.astype(np.float32) if is_wide else value
 
 
@@ -117,20 +117,20 @@ class Linear:
 
 def matmul(a: Array, b: Array) -> Array:
     """As numpy.matmul, for floats and for integers of up to 32 bits."""
+    if type(a) is type(b) is _NDARRAY and (dtype := a.dtype) is b.dtype and b.ndim > 1:  # noqa: SIM102
+        if dtype is _FLOAT32 or dtype is _FLOAT64:
+            return core.matmul(a, b)  # The usual cases, in the least time.
     a, b = as_array(a), as_array(b)
     if type(a) is not np.ndarray or type(b) is not np.ndarray:
         if a is None or b is None or a.dtype != b.dtype:
             kinds = (f"{type(x).__name__} of {getattr(x, 'dtype', None)}" for x in (a, b))
             raise TypeError("a tensor needs a tensor of its dtype, not {} and {}".format(*kinds))
         return core.matmul(a, b)
-    if a.dtype is b.dtype and a.dtype in _PRODUCT_DTYPES:
-        result = core.matmul(a, b)
-    else:
-        dtype = np.result_type(a, b)
-        # Wrapping sums of 32 bits hold those of every narrower integer.
-        wide = np.dtype(np.int32) if dtype.kind in "biu" and dtype.itemsize <= 4 else dtype
-        result = core.matmul(a.astype(wide, copy=False), b.astype(wide, copy=False))
-        result = result.astype(dtype, copy=False)
+    dtype = np.result_type(a, b)
+    # Wrapping sums of 32 bits hold those of every narrower integer.
+    wide = np.dtype(np.int32) if dtype.kind in "biu" and dtype.itemsize <= 4 else dtype
+    result = core.matmul(a.astype(wide, copy=False), b.astype(wide, copy=False))
+    result = result.astype(dtype, copy=False)
     return result if result.ndim else result[()]
 
 

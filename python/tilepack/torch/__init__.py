@@ -66,6 +66,7 @@ def restore(model: Model) -> Model:
             vars(forward.module)["forward"] = forward.replaced
     make_appear(model.parameters())
     for parameter in model.parameters():
+        _weights.last_packs.pop(parameter, None)
         vars(parameter).pop(_weights.STAYS, None)
         vars(parameter).pop(_weights.SHARED, None)
     return model

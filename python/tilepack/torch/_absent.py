@@ -16,6 +16,15 @@ from torch.utils._pytree import tree_map_only
 
 Function = Callable[..., Any]
 
+# PyTorch promises nothing of these, so their absence should show here and not inside a model.
+_PRIVATE = """_swap_tensor_impl _storage_Use_Count _DisableFuncTorch _DisableTorchDispatch
+    _is_any_autocast_enabled _len_torch_dispatch_stack _len_torch_function_stack _is_tracing
+    _are_functorch_transforms_active DisableTorchFunction DisableTorchFunctionSubclass"""
+_missing = [name for name in _PRIVATE.split() if not hasattr(torch._C, name)]
+_missing += [name for name in ("_make_wrapper_subclass", "_use_count") if not hasattr(Tensor, name)]
+if _missing:
+    raise ImportError(f"Tilepack needs {_missing}, which PyTorch {torch.__version__} lacks")
+
 FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 
 

@@ -372,13 +372,14 @@ def _matmul(scope: Scope, input: Any, other: Any) -> Result:
 @handles(Tensor.masked_fill, torch.masked_fill)
 def _masked_fill(scope: Scope, input: Any, mask: Any, value: Any) -> Result:
     plan = _plan_of(input)
-    # Adding so low a value to a score gives that value.
-    if type(plan) is not Scores or plan.is_normalized or type(value) is not float or value > -1e30:
+    if type(plan) is not Scores or plan.is_normalized or plan.masks:
+        return None
+    if type(value) is not float or value > -1e30:  # Adding so low a value to a score gives it.
         return None
     if not (_is_ready(mask, torch.bool) and _broadcasts(mask.shape, input.shape)):
         return None
     added = torch.zeros_like(mask, dtype=input.dtype).masked_fill_(mask, value)
-    plan = plan._replace(masks=(*plan.masks, added))
+    plan = plan._replace(masks=(added,))
     return _follow(input, plan, lambda x: x.masked_fill(added != 0, value))
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.utils.weak import WeakIdKeyDictionary
 
 from tilepack._library import Precision, core, pack
 from tilepack.torch._absent import (
@@ -33,11 +34,23 @@ SHARED = "_tilepack_shared"  # Something besides products reads it, and needs th
 class Pack(NamedTuple):
     for_products: object
     for_reading: object  # Another pack only if the first is rounded and the weight is shared.
+    precision: Precision
     is_transposed: bool  # The parameter is [K][N].
     users: weakref.WeakValueDictionary[int, Any]  # Replays, which must drop it when it is unpacked.
 
     def count_bytes(self) -> int:
         return sum(map(core.packed_size, {self.for_products, self.for_reading}))
+
+
+# Rounding weights that are already rounded could move them, so an unpacked weight that has only
+# been read goes back to the pack that it came from.
+last_packs = WeakIdKeyDictionary()
+
+
+def _unpack(held: Pack, like: Tensor) -> Tensor:
+    values = torch.empty(like.shape, dtype=like.dtype, device="cpu")
+    core.read_rows(held.for_reading, None, values.T if held.is_transposed else values)
+    return values
 
 
 @contextlib.contextmanager
@@ -72,11 +85,8 @@ class Packed(Absent, nn.Parameter):
         return Tensor._make_wrapper_subclass(Packed, other.shape, dtype=other.dtype, device="cpu")
 
     def read(self) -> Tensor:
-        held: Pack = self.__dict__[PACK]
         with _plainly():
-            values = torch.empty(self.shape, dtype=self.dtype, device="cpu")
-            core.read_rows(held.for_reading, None, values.T if held.is_transposed else values)
-        return values
+            return _unpack(self.__dict__[PACK], self)
 
     def appear(self) -> None:
         reason = local.scope and local.scope.why_unpacked()
@@ -85,6 +95,8 @@ class Packed(Absent, nn.Parameter):
                 other = nn.Parameter(self.read())
                 _replace(self, other)
                 held = vars(other)[PACK] = self.__dict__.pop(PACK)
+                if held.precision != "exact" and held.for_reading is held.for_products:
+                    last_packs[self] = held, self.shape
                 for user in list(held.users.values()):
                     user.drop()
                 if reason:  # Packing it again would only repeat this at every call.
@@ -133,17 +145,23 @@ def is_aliased(weight: Tensor) -> bool:
     return weight._use_count() > 1 or torch._C._storage_Use_Count(storage._cdata) > 2
 
 
+def _make_pack(weight: Tensor, precision: Precision, is_transposed: bool) -> Pack:
+    needs_both = precision != "exact" and SHARED in vars(weight)
+    last, shape = last_packs.pop(weight, (None, None))
+    is_alike = last and (last.precision, shape, needs_both) == (precision, weight.shape, False)
+    if is_alike and torch.equal(_unpack(last, weight), weight):
+        return last
+    matrix = weight.detach().T if is_transposed else weight.detach()
+    for_products = pack(matrix, precision)
+    for_reading = pack(matrix, "exact") if needs_both else for_products
+    return Pack(for_products, for_reading, precision, is_transposed, weakref.WeakValueDictionary())
+
+
 def pack_parameter(weight: Tensor, precision: Precision, is_transposed: bool) -> None:
     with _plainly():
-        matrix = weight.detach().T if is_transposed else weight.detach()
         try:
-            for_products = pack(matrix, precision)
+            vars(weight)[PACK] = _make_pack(weight, precision, is_transposed)
         except ValueError as error:  # Only finite weights can be quantized.
             vars(weight)[STAYS] = str(error)
-            return
-        needs_both = precision != "exact" and SHARED in vars(weight)
-        for_reading = pack(matrix, "exact") if needs_both else for_products
-        del matrix
-        users = weakref.WeakValueDictionary[int, Any]()
-        vars(weight)[PACK] = Pack(for_products, for_reading, is_transposed, users)
-        _replace(weight, Packed.shaped_as(weight))
+        else:
+            _replace(weight, Packed.shaped_as(weight))
