@@ -63,6 +63,12 @@ static struct instructions count_instructions(const struct tp_family* family,
                                          sums * scaling_instructions(family) +
                                          (adds_products_apart(family) ? sums : 0),
                                .loads = vectors + kernel->rows * loads_per_row};
+  // short_sums.h looks each weight up, and widens an iteration's sums with one more multiply.
+  if (adds_products_apart(family) && family->input_type == TP_U8) {
+    count.multiplies += sums * family->part_k / family->loop_k;
+    count.others += 1.5F * vectors;
+    count.loads = vectors + sums;
+  }
   // The identity trades a product for two additions, and loads the input for each two vectors.
   if (kernel->identity_parts != 0) {
     const float trades = sums / kernel->identity_parts;

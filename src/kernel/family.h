@@ -1,10 +1,11 @@
 // All that a family's source must provide. It includes the skeleton for its way of multiplying:
 //
-//   broadcast.h   a value of the input is copied to every lane, as on x86
+//   broadcast.h   a value of the input is copied to every lane, as on x86; winograd.h adds to it
 //   by_lane.h     the instruction picks its value from a lane of the input, as on NEON
 //   paired.h      the instruction multiplies two rows by two columns, as Arm's SMMLA does
 //   thin.h        lanes run along k, for less than a vector of columns
 //   transposing.h plain [n][k] weights are transposed in registers, for a few rows
+//   short_sums.h  sums start with 16 bits, for 4-bit weights on x86 without VNNI
 //   quantized.h   for blocks of levels; it defines all of the below but FAMILY
 //
 // Then it defines these four, in any order:

@@ -7,7 +7,7 @@
 // Elsewhere it is twice as fast to keep two 16-bit sums in each lane, if the levels leave room:
 //
 //   v_short_products(levels, input)   of bytes where PAIRS_AT_ONCE, and otherwise of 16-bit words
-//   v_short_total(sums, sign)         the two sums of each lane added up, times 1 or -1
+//   v_short_total(sums, factor)       the two sums of each lane added up, times a small factor
 //
 // Levels of 8 bits leave no room, so they are widened and take v_dot_words().
 #pragma once
@@ -54,13 +54,13 @@ TP_INLINE vu16 v_short_products(vu32 levels, vu32 input) {
 #endif
 }
 
-TP_INLINE vu32 v_short_total(vu32 sums, int sign) {
+TP_INLINE vu32 v_short_total(vu32 sums, int factor) {
 #ifdef X86_VECTORS
-  return X86_VECTORS(madd_epi16, sums, v_splat_u32(sign < 0 ? UINT32_MAX : 0x10001));
+  return X86_VECTORS(madd_epi16, sums, v_splat_u32((uint16_t)factor * 0x10001U));
 #elif defined(TP_SIMD_NEON)
-  return (vu32)((vi32)vpaddlq_s16((int16x8_t)sums) * sign);
+  return (vu32)((vi32)vpaddlq_s16((int16x8_t)sums) * factor);
 #else
-  return (vu32)((((vi32)(sums << 16) >> 16) + ((vi32)sums >> 16)) * sign);
+  return (vu32)((((vi32)(sums << 16) >> 16) + ((vi32)sums >> 16)) * factor);
 #endif
 }
 
