@@ -148,6 +148,16 @@ static float kernels(const struct product* p) {
   return time;
 }
 
+// Each chunk of rows decodes quantized blocks anew.
+static float decoding(const struct product* p, float kernel_time) {
+  if (p->family->scaling != tp_quantized_blocks) {
+    return 0;
+  }
+  const float rows_per_decoding = 1.3F;
+  const float chunks = p->m_blocks * (float)tp_divide_up(p->plan->block_m, TP_CHUNK_ROWS);
+  return (chunks - 1) * rows_per_decoding * kernel_time / p->m;
+}
+
 // The loops around the kernels set up each block, and each strip unless one call takes them all.
 static float loop_overhead(const struct product* p) {
   const float setup_time = 9;
@@ -254,7 +264,8 @@ static float steps_time(const struct product* p, const struct tp_step* steps, si
 
 // Cold weights come from memory while the first block of rows runs, and only it can hide that.
 static float cold_weights(const struct product* p, float computing_time) {
-  if (!p->operands->is_packed || p->weight_bytes <= (float)tp_cpu.l2_bytes) {
+  if (!p->operands->is_packed ||
+      tp_stay_cached(p->family, (size_t)p->weight_bytes, tp_cpu.l2_bytes)) {
     return 0;
   }
   // Kernels that prefetch straight ahead miss the jump from each block of k to the next panel, and
@@ -267,9 +278,9 @@ static float cold_weights(const struct product* p, float computing_time) {
 
 static float computing(const struct product* p, bool is_cold) {
   const float kernel_time = kernels(p);
-  const float time = kernel_time + offsetting(p, kernel_time) + loop_overhead(p) + staging(p) +
-                     staging_spills(p) + packing(p) + ragged_edge(p) + scattered_weights(p) +
-                     contested_loads(p) + waiting_sums(p) +
+  const float time = kernel_time + offsetting(p, kernel_time) + decoding(p, kernel_time) +
+                     loop_overhead(p) + staging(p) + staging_spills(p) + packing(p) +
+                     ragged_edge(p) + scattered_weights(p) + contested_loads(p) + waiting_sums(p) +
                      steps_time(p, p->operands->before, p->operands->before_count);
   return time + (is_cold ? cold_weights(p, time) : 0);
 }

@@ -123,7 +123,7 @@ static void plan_strips(const struct tp_job* job, size_t index, bool slices, str
     return;
   }
   // Weights that fit in L2 with room to spare are not worth fetching early.
-  const bool streams = weight_bytes > tp_cpu.l2_bytes / 4;
+  const bool streams = !tp_stay_cached(family, weight_bytes, tp_cpu.l2_bytes / 4);
   if (streams && !part->reads_columns) {
     plan_fetching(product, slices, block_m, part);
   }

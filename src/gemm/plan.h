@@ -64,6 +64,12 @@ static inline size_t tp_task_count(const struct tp_job* job, const struct tp_pla
   return job->batch.count * plan->m_blocks * plan->n_blocks * plan->k_tasks;
 }
 
+// Whether weights outlast the other layers of their network in `room` bytes of cache. Networks of
+// quantized blocks are too large for that, however small one layer is.
+static inline bool tp_stay_cached(const struct tp_family* family, size_t bytes, size_t room) {
+  return bytes <= room && family->scaling != tp_quantized_blocks;
+}
+
 // Fails if the plan does not fit in TP_SCRATCH_BYTES.
 bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
                       struct tp_plan* plan);

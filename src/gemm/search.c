@@ -37,10 +37,10 @@ static size_t best_strip_columns(const struct tp_family* family, size_t rows) {
 }
 
 // A tile that reads weights from L2 holds up the prefetches from memory, to about two thirds of
-// their rate. Slices avoid that, for a little more work.
+// their rate. Slices avoid that, for a little more work. Quantized blocks are read only once.
 static bool wants_slices(const struct tp_layout* layout, size_t rows) {
   const struct tp_family* family = layout->family;
-  if (rows > FEW_ROWS ||
+  if (rows > FEW_ROWS || family->scaling == tp_quantized_blocks ||
       layout->k * layout->n / 8 * tp_type_bits(family->weight_type) <= tp_cpu.l2_bytes) {
     return false;
   }
@@ -95,7 +95,8 @@ static struct tp_choice first_guess(const struct tp_job* job) {
           : tp_cpu.l2_bytes / 2;
   const size_t row_bytes = choice.block_k * input_size + (room < TP_L1_BYTES ? 0 : 256);
   if (tp_size_product(job->m, row_bytes) > room) {
-    choice.block_m = tp_max(tp_round_down(room / row_bytes, main_rows), main_rows);
+    const size_t step = family->scaling == tp_quantized_blocks ? TP_CHUNK_ROWS : main_rows;
+    choice.block_m = tp_max(tp_round_down(room / row_bytes, step), step);
   }
   return choice;
 }
@@ -144,6 +145,11 @@ static bool apply_move(const struct tp_job* job, const struct tp_plan* plan, enu
     case more_m:
       return resize(&choice->block_m, plan->block_m, job->m, move == more_m, 6);
     case fewer_n:
+      // While a further task stages its input and starts its streams, memory stands idle.
+      if (product->is_packed && job->m <= FEW_ROWS && plan->threads > 1) {
+        return false;
+      }
+      __attribute__((fallthrough));
     case more_n:
       return resize(&choice->block_n, plan->block_n, job->n, move == more_n, choice->strip_columns);
     case toggle_packing:
@@ -171,7 +177,8 @@ static bool try_choice(const struct tp_job* job, const struct tp_choice* choice,
 }
 
 static void descend(const struct tp_job* job, struct candidate* best) {
-  float budget = best->time;
+  // One row reads packed weights once, so blocks could save it nothing.
+  float budget = job->m > 1 || !job->products[0].is_packed ? best->time : 0;
   int move = 0;
   for (int failures = 0; failures < MOVES && budget > job_time_per_estimate;) {
     struct tp_choice choice = best->choice;

@@ -186,6 +186,9 @@ enum { TP_NIBBLE_SHIFT = 4 };
 // The values of k that share a scale in the i16 family.
 enum { TP_I16_BLOCK = 128 };
 
+// The rows that share the decoding of quantized blocks. More would push their totals out of L1.
+enum { TP_CHUNK_ROWS = 64 };
+
 TP_INLINE bool tp_has_block_scales(const struct tp_family* family) {
   return family->scaling != tp_no_blocks && family->scaling != tp_unscaled_blocks;
 }

@@ -222,19 +222,19 @@ void RUN_QUANTIZED_STRIP(const struct tp_family* family, struct tp_chunk_loop lo
   chunk.input_stride = strip->a.block_stride;
   chunk.levels_stride = strip->b.values.panel_stride;
   // The results are the loop's own totals, unless those have to be scaled into others.
-  total_row scaled[CHUNK_ROWS];
+  total_row scaled[TP_CHUNK_ROWS];
   total_row* results = chunk.totals;
   if (scales_whole_chunks(family, &strip->b)) {
     results = scaled;
-    start_totals(PANEL_VECTORS, chunk.totals, tp_min(end - first, CHUNK_ROWS),
+    start_totals(PANEL_VECTORS, chunk.totals, tp_min(end - first, TP_CHUNK_ROWS),
                  &(struct tp_start_view){0}, 0, 0);
     for (size_t i = 0; i < TP_SUPERBLOCK_K / TP_BLOCK_K; i++) {
       FOR_EACH(v, PANEL_VECTORS) { chunk.scales[i][v] = v_splat(1); }
     }
   }
   for (size_t column = 0; column < strip->c.columns; column += loop.vectors * LANES) {
-    for (size_t row = first; row < end; row += CHUNK_ROWS) {
-      chunk.rows = tp_min(end - row, CHUNK_ROWS);
+    for (size_t row = first; row < end; row += TP_CHUNK_ROWS) {
+      chunk.rows = tp_min(end - row, TP_CHUNK_ROWS);
       if (loop.vectors == 1) {
         run_columns(1, family, loop, &chunk, results, strip, row, column);
       } else {

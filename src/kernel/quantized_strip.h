@@ -8,7 +8,6 @@
 enum {
   PANEL_VECTORS = 4,
   PANEL_COLUMNS = PANEL_VECTORS * LANES,
-  CHUNK_ROWS = 64,  // These share the work of decoding. More would push their totals out of L1.
   COLUMN_TERMS = 2 * TP_QUADS,  // They follow the most parts that a block can have.
   CHUNK_SCALES = TP_SUPERBLOCK_K / 16,
 };
@@ -37,7 +36,7 @@ struct tp_chunk {
   vf32 scales[CHUNK_SCALES][PANEL_VECTORS];
   vf32 minimums[CHUNK_SCALES][PANEL_VECTORS];
 
-  vf32 totals[CHUNK_ROWS][PANEL_VECTORS];
+  vf32 totals[TP_CHUNK_ROWS][PANEL_VECTORS];
   // The loop's own: the parts of one block, and what crossing them adds to each column.
   vu32 unpacked[COLUMN_TERMS + 1][PANEL_VECTORS];
 };

@@ -169,7 +169,7 @@ TP_INLINE struct place place_of_piece(struct place place, size_t index) {
 // The tile is a panel wide.
 TP_INLINE void run_tiles_winograd(struct shape shape, struct tp_strip* strip, size_t first,
                                   size_t end) {
-  if (strip->b.terms_offset == 0) {  // As for attention's keys on the diagonal.
+  if (strip->b.terms_offset == 0) {  // As for attention's values on the diagonal.
     shape.rows /= pieces();
     run_tiles(shape, strip, first, end);
     return;
