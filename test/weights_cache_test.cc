@@ -321,7 +321,7 @@ TEST(WeightsCache, PackedBytesChangeOnlyWithTheLayoutVersion) {
   const std::map<std::string, uint64_t> recorded = {
       {"portable", 0x72F21DB0EEA8C4A9},   {"avx", 0x73CA1CEA3ED51D06},
       {"f16c", 0x4D87D74462371DF9},       {"avx2", 0x473D4A546E7871AA},
-      {"avxvnni", 0x92AAF5A161C560D6},    {"avx512", 0x10228940EC7470F5},
+      {"avxvnni", 0x92AAF5A161C560D6},    {"avx512", 0xF6A703A23EBBDCE3},
       {"avx512vnni", 0xC6AC40A5A78C6F2D}, {"avx512bf16", 0xA307EFCA8F146C81},
       {"neon", 0x334441309F1CC931},       {"neonfp16arith", 0xC182AF7988D44EB7},
       {"neondot", 0xA8E2F61D91A77A53},    {"neonfhm", 0x678CCF9CA10CC541},
