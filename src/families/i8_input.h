@@ -24,7 +24,7 @@
 #define I4_TILES USUAL_TILES
 #elif SIMD_LANES == 8
 #define I8_TILES USUAL_TILES
-#define I4_TILES SHORT_TILES
+#define I4_TILES(X) X(1, V2) X(2, V2) X(3, V2) X(4, V2) X(1, V1) X(4, V1)
 #else
 #define I8_TILES SHORT_TILES
 #define I4_TILES SHORT_TILES

@@ -23,11 +23,6 @@ static bool must_be_last(const struct tp_family* family, const struct tp_kernel*
   return family->pairs_rows && kernel->rows % 2 != 0;
 }
 
-// Two streams of weights leave L2 more slowly than one, so a tile wider than a panel costs more.
-static float stream_penalty(const struct tp_family* family, size_t columns) {
-  return columns > family->panel_columns ? 1.1F : 1;
-}
-
 // The cheapest cover of some rows is one tile, and then the cheapest cover of the rest. A single
 // tile wins a close call, since it meets cold weights evenly as they arrive.
 static void schedule_last_rows(struct tp_schedule* schedule, const struct tp_family* family,
@@ -74,15 +69,10 @@ static void schedule_main_tile(struct tp_schedule* schedule, const struct tp_fam
 }
 
 void tp_use_kernel_costs(const struct tp_family* family, const struct tp_kernel_cost* costs) {
-  struct tp_kernel_cost in_use[TP_MAX_KERNELS] = {{0, 0}};
-  for (size_t i = 0; i < family->kernel_count; i++) {
-    in_use[i] = costs[i];
-    in_use[i].slope *= stream_penalty(family, family->kernels[i].columns);
-  }
   for (size_t columns = family->vector_columns; columns <= tp_widest_tile(family); columns *= 2) {
     struct tp_schedule* schedule = (struct tp_schedule*)tp_schedule_for(family, columns);
-    schedule_last_rows(schedule, family, in_use, columns);
-    schedule_main_tile(schedule, family, in_use, columns);
+    schedule_last_rows(schedule, family, costs, columns);
+    schedule_main_tile(schedule, family, costs, columns);
   }
 }
 

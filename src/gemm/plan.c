@@ -7,8 +7,8 @@
 #include "src/gemm/plain_weights.h"
 #include "src/gemm/segments.h"
 
-// Two slices fit in L1. A stream is fetched about as far ahead as memory delivers in its
-// latency.
+// Two slices fit in L1. Between them, a tile's streams are fetched about as far ahead as memory
+// delivers in its latency.
 enum { SLICE_BYTES = TP_L1_BYTES / 2, STREAM_DISTANCE = 3 << 10 };
 
 // The least size that needs no more blocks than `limit` does, so that the last is not a sliver.
@@ -89,7 +89,8 @@ static void plan_fetching(const struct tp_product* product, bool slices, size_t 
     part->slice_k = slice_k;
     part->prefetch_distance = slice_k * bytes_per_k;
   } else if (tiles == 1 || !product->is_packed) {
-    part->prefetch_distance = STREAM_DISTANCE;
+    part->prefetch_distance =
+        STREAM_DISTANCE / tp_divide_up(part->strip_columns, family->panel_columns);
   }
 }
 

@@ -23,13 +23,14 @@ struct candidate {
   float time;
 };
 
-// Tiles wider than a panel exist for a few rows only.
+// Tiles wider than a panel exist for a few rows only. Several would each read the weights anew.
 static size_t best_strip_columns(const struct tp_family* family, size_t rows) {
   size_t best = family->panel_columns;
   for (size_t columns = 2 * best; rows <= TP_SCHEDULED_ROWS && columns <= tp_widest_tile(family);
        columns *= 2) {
-    if (TP_READ(tp_schedule_for(family, columns)->slope[rows]) * (float)best <
-        TP_READ(tp_schedule_for(family, best)->slope[rows]) * (float)columns) {
+    if (tp_count_tiles(family, columns, rows) == 1 &&
+        TP_READ(tp_schedule_for(family, columns)->slope[rows]) * (float)best <
+            TP_READ(tp_schedule_for(family, best)->slope[rows]) * (float)columns) {
       best = columns;
     }
   }
