@@ -205,9 +205,11 @@ static float packing(const struct product* p) {
   if (!p->part->packs_weights) {
     return 0;
   }
+  // Strips that are packed together share the wait for each row.
+  const float share = (float)p->part->strip_columns / (float)p->part->packed_columns;
   const float per_byte =
       p->operands->b.column_stride == 1
-          ? p->per_byte.convert + scattered_fetch(p)
+          ? p->per_byte.convert + larger(share * scattered_fetch(p), refetch(p, p->weight_bytes))
           : 1 / TP_READ(tp_costs.machine[tp_pack_rate]) + refetch(p, p->weight_bytes);
   return p->m_blocks * p->weight_bytes * per_byte;
 }

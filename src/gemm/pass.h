@@ -105,7 +105,8 @@ static void cancel_input_offset(struct tp_strip* strip, const struct tp_layout* 
   strip->c.finish_column = 0;
 }
 
-// Reads them in place if it can, and otherwise packs this strip of them into scratch.
+// Reads them in place if it can, and otherwise from scratch, where some strips are packed at a
+// time.
 static void view_plain_weights(struct tp_strip* strip, const struct tp_work* work,
                                const struct tp_pass* pass, size_t column, size_t columns,
                                struct strip_buffers* buffers) {
@@ -123,13 +124,19 @@ static void view_plain_weights(struct tp_strip* strip, const struct tp_work* wor
     return;
   }
   char* memory = task->scratch + task->plan->work_offset;
+  const size_t most = work->plan->packed_columns;
+  const bool packs_ahead = most > work->plan->strip_columns;
+  const size_t done = packs_ahead ? (column - task->column) & (most - 1) : 0;
+  const size_t count = packs_ahead ? tp_min(task->end_column - (column - done), most) : columns;
   const struct tp_packed packed = {
       .family = family,
       .weights =
-          tp_weight_panels(family, task->scratch + task->plan->weights_offset, pass->k, columns)};
-  const struct tp_values values = tp_values_of(&b);
-  tp_pack_panels(&packed.weights, &values, pass->k, columns, work->plan->has_cold_weights, memory);
-  strip->b = tp_view_packed(layout, &packed, 0, 0);
+          tp_weight_panels(family, task->scratch + task->plan->weights_offset, pass->k, count)};
+  if (done == 0) {
+    const struct tp_values values = tp_values_of(&b);
+    tp_pack_panels(&packed.weights, &values, pass->k, count, work->plan->has_cold_weights, memory);
+  }
+  strip->b = tp_view_packed(layout, &packed, 0, done);
   if (tp_input_offset(family) != 0) {
     cancel_input_offset(strip, layout, &packed, pass->k, columns, buffers, memory);
   }

@@ -11,6 +11,8 @@
 // delivers in its latency.
 enum { SLICE_BYTES = TP_L1_BYTES / 2, STREAM_DISTANCE = 3 << 10 };
 
+enum { MAX_PACKED_COLUMNS = 512 };
+
 // The least size that needs no more blocks than `limit` does, so that the last is not a sliver.
 static size_t even_block(size_t size, size_t limit, size_t granule) {
   if (limit >= size) {
@@ -44,6 +46,23 @@ static struct k_cuts common_cuts(const struct tp_layout* a, const struct tp_layo
                          of_a.granule != 0 && of_b.granule != 0 ? granule : 0};
 }
 
+// A strip of [k][n] weights is a short piece of each of many rows, and memory delivers long pieces
+// much faster. Gated products take turns at one place, and an input offset is cancelled by strip.
+static size_t count_packed_columns(const struct tp_job* job, const struct tp_product* product,
+                                   const struct tp_product_plan* part) {
+  const struct tp_family* family = product->layout.family;
+  size_t columns = part->strip_columns;
+  if (part->packs_weights && product->b.column_stride == 1 && !job->is_gated &&
+      tp_input_offset(family) == 0 && !family->has_lanes_along_k) {
+    const size_t column_bytes = part->block_k * tp_type_bytes(family->weight_type);
+    while (columns < job->n && columns < MAX_PACKED_COLUMNS &&
+           2 * columns * column_bytes <= tp_cpu.l2_bytes / 4) {
+      columns *= 2;
+    }
+  }
+  return columns;
+}
+
 static void plan_product(const struct tp_job* job, size_t index, const struct tp_choice* choice,
                          struct tp_product_plan* part) {
   const struct tp_product* product = &job->products[index];
@@ -59,6 +78,7 @@ static void plan_product(const struct tp_job* job, size_t index, const struct tp
   part->reads_columns = tp_reads_columns_in_place(product);
   part->packs_weights = !product->is_packed && !part->reads_columns &&
                         (choice->packs_weights || !tp_reads_rows_in_place(product));
+  part->packed_columns = count_packed_columns(job, product, part);
   const bool needs_staging = (choice->copies_input && !part->reads_columns) ||
                              !tp_reads_in_place(family, &product->a, layout->k);
   part->reuses_input = job->is_gated && index == 1 && tp_stage_alike(first, layout) &&
@@ -159,7 +179,7 @@ static void add_needs(struct needs* needs, const struct tp_job* job,
   if (part->packs_weights || (!product->is_packed && !part->reads_columns && has_ragged_edge)) {
     const size_t column_bytes = tp_weight_panels(family, NULL, part->block_k, 1).column_bytes;
     needs->weight_bytes =
-        tp_max(needs->weight_bytes, tp_size_product(column_bytes, part->strip_columns) + 1);
+        tp_max(needs->weight_bytes, tp_size_product(column_bytes, part->packed_columns) + 1);
   }
 }
 

@@ -20,7 +20,8 @@ struct tp_product_plan {
   size_t segment_k;  // See segments.h.
   size_t block_k;
   size_t strip_columns;
-  size_t slice_k;  // 0 for whole strips.
+  size_t packed_columns;  // Plain weights are packed this many at a time. A power of two.
+  size_t slice_k;         // 0 for whole strips.
   // As in struct tp_strip. With a step but no distance, kernels fetch the next strip.
   size_t prefetch_distance;
   size_t prefetch_step;

@@ -14,7 +14,7 @@ static const float job_time_per_estimate = 6000;
 
 enum {
   FEW_ROWS = 32,  // Up to here, fetching the weights can take longer than using them.
-  STREAMS = 32,   // About as many as a processor prefetches at once.
+  SHORT_ROW_BYTES = 512,
 };
 
 struct candidate {
@@ -52,6 +52,36 @@ static bool wants_slices(const struct tp_layout* layout, size_t rows) {
   return bytes_per_k / time_per_k > 0.6F * TP_READ(tp_costs.machine[tp_memory_rate]);
 }
 
+// Plain [k][n] weights that do not stay in L2, unless short rows make them one stream for a few
+// tiles. Their speed depends on prefetchers and cache sets, which the estimate follows too loosely
+// to improve on the first guess for packing and for k.
+static bool has_far_rows(const struct tp_job* job) {
+  const struct tp_product* product = &job->products[0];
+  if (product->is_packed || !tp_reads_rows_in_place(product)) {
+    return false;
+  }
+  const size_t row_bytes = job->n * tp_type_bytes(product->b.type);
+  return product->layout.k * row_bytes > tp_cpu.l2_bytes / 4 &&
+         (row_bytes > SHORT_ROW_BYTES || job->m > 2 * (size_t)FEW_ROWS);
+}
+
+// In place, each row of a block is a stream. The less of it that a strip takes, the fewer streams
+// can be followed, and the sooner packing repays itself.
+static void guess_for_far_rows(const struct tp_job* job, struct tp_choice* choice) {
+  const struct tp_product* product = &job->products[0];
+  const bool has_wide_strips = tp_has_512_bits(product->layout.family);
+  choice->packs_weights |= !has_wide_strips && job->m > 8;
+  if (choice->packs_weights) {
+    const size_t piece_bytes = tp_min(job->n * tp_type_bytes(product->b.type), 1024);
+    // With many rows, packing matters less than the sums that wait between blocks.
+    choice->block_k =
+        tp_min(tp_max(tp_cpu.l2_bytes / 4 / piece_bytes, tp_min(job->m / 2, 256)), choice->block_k);
+    choice->block_n = tp_cpu.l2_bytes / 1024;
+  } else {
+    choice->block_k = has_wide_strips ? 32 : 16;
+  }
+}
+
 static struct tp_choice first_guess(const struct tp_job* job) {
   const struct tp_product* product = &job->products[0];
   const struct tp_family* family = product->layout.family;
@@ -76,9 +106,8 @@ static struct tp_choice first_guess(const struct tp_job* job) {
 
   const bool is_packed_here = !product->is_packed && !tp_reads_columns_in_place(product);
   const bool shares_strips = is_packed_here || (job->m > main_rows && !choice.slices);
-  if (!product->is_packed && !choice.packs_weights && tp_reads_rows_in_place(product) &&
-      job->n > 4 * panel && k * job->n * input_size > tp_cpu.l2_bytes / 4) {
-    choice.block_k = STREAMS;  // Each row of the weights is one.
+  if (has_far_rows(job)) {
+    guess_for_far_rows(job, &choice);
   } else if (shares_strips && k * strip_bytes_per_k > tp_cpu.l2_bytes / 4 &&
              !family->has_lanes_along_k) {
     choice.block_k = tp_cpu.l2_bytes / 8 / strip_bytes_per_k;
@@ -140,8 +169,8 @@ static bool apply_move(const struct tp_job* job, const struct tp_plan* plan, enu
   switch (move) {
     case fewer_k:
     case more_k:
-      return resize(&choice->block_k, plan->products[0].block_k, plan->products[0].segment_k,
-                    move == more_k, 16);
+      return !has_far_rows(job) && resize(&choice->block_k, plan->products[0].block_k,
+                                          plan->products[0].segment_k, move == more_k, 16);
     case fewer_m:
     case more_m:
       return resize(&choice->block_m, plan->block_m, job->m, move == more_m, 6);
@@ -155,7 +184,7 @@ static bool apply_move(const struct tp_job* job, const struct tp_plan* plan, enu
       return resize(&choice->block_n, plan->block_n, job->n, move == more_n, choice->strip_columns);
     case toggle_packing:
       choice->packs_weights = !choice->packs_weights;
-      return !product->is_packed;
+      return !product->is_packed && !has_far_rows(job);
     default:
       choice->copies_input = !choice->copies_input;
       return tp_reads_in_place(product->layout.family, &product->a, product->layout.k);

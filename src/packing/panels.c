@@ -5,8 +5,11 @@
 #include "src/packing/copy.h"
 #include "src/registry/registry.h"
 
-// Of [k][n] values, this many rows are packed at a time.
-enum { INTERLEAVED_K = 32 };
+// Of [k][n] values, this many rows are packed at a time. Each is a stream, and at a stride that is
+// a power of two they all share a set of L1. Narrower types need whole units.
+static size_t interleaved_k(const struct tp_panels* panels, size_t n) {
+  return n > panels->panel_columns && 8 * panels->unit_bytes == tp_type_bits(panels->type) ? 8 : 32;
+}
 
 static const char* element_at(const struct tp_values* values, size_t k, size_t column) {
   return (const char*)values->data +
@@ -83,11 +86,12 @@ static void interleave_rows(const struct tp_panel* panel, tp_element type,
 static void pack_by_interleaving(const struct tp_panels* panels, const struct tp_values* values,
                                  size_t k, size_t n, char* work) {
   struct tp_values part = *values;
-  for (size_t i = 0; i < k; i += INTERLEAVED_K) {
+  const size_t step = interleaved_k(panels, n);
+  for (size_t i = 0; i < k; i += step) {
     for (size_t column = 0; column < n; column += panels->panel_columns) {
       const struct tp_panel panel = tp_panel_at(panels, i, column);
       part.data = element_at(values, i, column);
-      interleave_rows(&panel, panels->type, &part, tp_min(k - i, INTERLEAVED_K),
+      interleave_rows(&panel, panels->type, &part, tp_min(k - i, step),
                       tp_min(n - column, panel.width), work);
     }
   }
