@@ -13,6 +13,7 @@ struct band {
   size_t row;
   size_t column;
   const struct tp_epilogue* epilogue;
+  bool fetches;  // The tile has more rows than a prefetcher has streams.
 };
 
 static struct tp_operand find_operand(const struct tp_matrix* matrix, enum tp_type type,
@@ -43,6 +44,23 @@ static void apply_step(const struct band* band, const struct tp_step* step, char
   band->epilogue->apply(&band->tile, step, operands, to, to_stride);
 }
 
+// A strip takes a short piece of each of many rows, which no prefetcher follows. This fetches the
+// next strip's pieces, and they arrive while it multiplies.
+static void fetch_next_pieces(const struct band* band, const struct tp_step* step) {
+  const struct tp_matrix* matrix = &step->x;
+  const bool has_matrix = step->kind == TP_STORE || tp_step_traits[step->kind].operands != 0;
+  if (!band->fetches || !has_matrix || matrix->row_stride == 0 || matrix->column_stride != 1) {
+    return;
+  }
+  const size_t size = tp_type_bytes(matrix->type), bytes = band->tile.columns * size;
+  uintptr_t last = (uintptr_t)tp_submatrix(matrix, band->row, band->column).data + 2 * bytes - 1;
+  for (size_t row = 0; row < band->tile.rows; row++, last += matrix->row_stride * size) {
+    for (size_t i = 0; i < bytes; i += TP_CACHE_LINE) {
+      __builtin_prefetch((const void*)(last - i), 0, 2);
+    }
+  }
+}
+
 static void apply_to_band(const struct band* band, const struct tp_step* steps, size_t count) {
   const struct tp_tile* tile = &band->tile;
   const struct tp_step* last = &steps[count - 1];
@@ -54,8 +72,10 @@ static void apply_to_band(const struct band* band, const struct tp_step* steps, 
   const bool skips_store = count > 1 && output.type == tile->type && output.column_stride == 1 &&
                            (tile->columns * size & (band->epilogue->vector_bytes - 1)) == 0;
   for (const struct tp_step* step = steps; step <= last; step++) {
+    fetch_next_pieces(band, step);
     if (skips_store && step + 1 == last) {
       apply_step(band, step, (char*)output.data, output.row_stride * size);
+      fetch_next_pieces(band, last);
       return;
     }
     if (step->kind == TP_STORE) {
@@ -70,7 +90,7 @@ void tp_apply_steps(const struct tp_tile* tile, const struct tp_step* steps, siz
                     size_t row, size_t column, uint32_t flags) {
   const size_t row_bytes = tp_align(tile->columns * tp_type_bytes(tile->type), TP_CACHE_LINE);
   const size_t band_rows = row_bytes * BAND_ROWS <= BAND_BYTES ? BAND_ROWS : BAND_BYTES / row_bytes;
-  struct band band = {*tile, row, column, tp_kernels_for(flags)->epilogue};
+  struct band band = {*tile, row, column, tp_kernels_for(flags)->epilogue, tile->rows > BAND_ROWS};
   for (size_t i = 0; i < tile->rows; i += band_rows) {
     band.tile.sums = tile->sums + i * tile->stride;
     band.tile.rows = tp_min(tile->rows - i, band_rows);
