@@ -132,6 +132,8 @@ def time_encoder(case: str, options: argparse.Namespace) -> dict[str, float]:
             if run := start(model, x, kind, stem, options.threads):
                 runs[f"{peer}-{kind}"] = run
     expected = model(x).numpy()
+    for engine in runs.keys() & PRECISIONS:  # With the next call, its blocks have been recorded.
+        runs[engine](), runs[engine]()
     errors = {engine: np.linalg.norm(run() - expected) for engine, run in runs.items()}
     seconds = best_seconds(runs, options.rounds)
     for engine in runs:
@@ -145,12 +147,12 @@ def time_encoder(case: str, options: argparse.Namespace) -> dict[str, float]:
 def time_language_model(options: argparse.Namespace) -> None:
     prompt, count = tokens(LANGUAGE_MODEL, 1, 512), 32
     model = transformers.AutoModelForCausalLM.from_pretrained(LANGUAGE_MODEL, dtype=torch.float32)
+    model.generation_config.eos_token_id = None  # It never stops early.
     for engine, variant in variants(model, options.engines):
 
         def generate(length: int, new: int, model: Any = variant) -> Any:
             ids = prompt[:, :length]
-            limits = {"min_new_tokens": new, "max_new_tokens": new, "do_sample": False}
-            return model.generate(ids, attention_mask=torch.ones_like(ids), **limits)
+            return model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=new)
 
         runs: dict[str, Run] = {
             "prompt": lambda: generate(512, 1),

@@ -20,6 +20,35 @@ static PyObject* connect_torch(PyObject* module, PyObject* args) {
   return connect_torch_tensors(exchange_api) ? Py_NewRef(Py_None) : NULL;
 }
 
+// It only compares addresses. Python would touch every object, and few of them are in cache.
+static PyObject* still_hold(PyObject* module, PyObject* args) {
+  (void)module;
+  PyObject *containers, *contents;
+  if (!PyArg_ParseTuple(args, "O!O!", &PyList_Type, &containers, &PyList_Type, &contents)) {
+    return NULL;
+  }
+  const Py_ssize_t count = PyList_Size(contents);
+  Py_ssize_t next = 0;
+  bool is_same = true;
+#define EXPECT(object) (is_same = next < count && PyList_GetItem(contents, next++) == (object))
+  for (Py_ssize_t i = 0; is_same && i < PyList_Size(containers); i++) {
+    PyObject *container = PyList_GetItem(containers, i), *value;
+    if (PyList_Check(container)) {
+      for (Py_ssize_t j = 0; is_same && j < PyList_Size(container); j++) {
+        EXPECT(PyList_GetItem(container, j));
+      }
+    } else {
+      for (Py_ssize_t at = 0; is_same && PyDict_Next(container, &at, NULL, &value);) {
+        EXPECT(value);
+      }
+    }
+    if (is_same) {
+      EXPECT(container);
+    }
+  }
+  return PyBool_FromLong(is_same);
+}
+
 static PyObject* run(PyObject* (*function)(struct call*, PyObject*), PyObject* args) {
   struct call call;  // Too large to clear on every call.
   call.count = 0;
@@ -43,6 +72,7 @@ OPERATORS(DEFINE_ENTRY)
 #define LIST_ENTRY(name) {#name, run_##name, METH_VARARGS, NULL},
 static PyMethodDef functions[] = {
     {"connect_torch", connect_torch, METH_VARARGS, NULL},
+    {"still_hold", still_hold, METH_VARARGS, NULL},
     {"set_num_threads", set_num_threads, METH_O, NULL},
     {"get_num_threads", get_num_threads, METH_NOARGS, NULL},
     {"has_used_torch_threads", has_used_torch_threads, METH_NOARGS, NULL},

@@ -1,6 +1,8 @@
 """Small random models of many architectures, against the originals."""
 
 import copy
+import gc
+from pathlib import Path
 
 import pytest
 import torch
@@ -137,6 +139,9 @@ def test_save_pretrained_and_resized_embeddings(tmp_path):
     optimize(model).save_pretrained(tmp_path)
     loaded = transformers.GPT2LMHeadModel.from_pretrained(tmp_path)
     assert_close(loaded.state_dict(), original.state_dict(), atol=0, rtol=0)
+    optimize(loaded)  # Its weights were mapped from the file, which must not stay in memory.
+    gc.collect()
+    assert str(tmp_path) not in Path("/proc/self/maps").read_text()
     model.resize_token_embeddings(120, mean_resizing=False)
     assert_close(model(**inputs)[0][..., :99], original(**inputs)[0], atol=2e-5, rtol=1e-4)
     assert "not packed" not in report(model)

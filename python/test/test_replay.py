@@ -23,7 +23,7 @@ def warm_up(model, **inputs):
     return result
 
 
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
 @pytest.mark.parametrize("name", MODELS)
 def test_same_bits_on_other_values(name, mode):
     model, inputs = make(name)
@@ -34,7 +34,20 @@ def test_same_bits_on_other_values(name, mode):
         expected = model(**others, use_cache=False)[0]
         warm_up(model, **inputs, use_cache=False)
         assert "replayed" in report(model)
-        assert torch.equal(model(**others, use_cache=False)[0], expected)
+        result = model(**others, use_cache=False)[0]
+    assert torch.equal(result, expected) and result.requires_grad == expected.requires_grad
+
+
+@torch.enable_grad()
+def test_no_gradient_is_lost_silently():
+    layer = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
+    original, x = nn.TransformerEncoder(layer, 1).eval(), torch.randn(1, 3, 8)
+    model = optimize(copy.deepcopy(original))
+    with pytest.raises(RuntimeError, match="Tilepack"):
+        warm_up(model, src=x).sum().backward()
+    assert "replayed" in report(model)
+    x.requires_grad_()
+    assert_close(*(torch.autograd.grad(each(x)[0, 0, 0], x) for each in (model, original)))
 
 
 def doubled_attention(*args, **kwargs):

@@ -1,6 +1,7 @@
 """Runs a PyTorch model on Tilepack: `model = tilepack.torch.optimize(model)`."""
 
 import collections
+import ctypes
 import fnmatch
 import itertools
 import re
@@ -175,6 +176,11 @@ def _find_overlapping(tensors: Iterable[Tensor]) -> set[int]:
     return found
 
 
+def _is_mapped(x: Tensor) -> bool:
+    is_plain = type(x) is nn.Parameter and x.is_cpu and x.layout is torch.strided
+    return is_plain and not (x.untyped_storage().resizable() or x.is_shared() or x.is_inference())
+
+
 def _pack_weights(model: nn.Module, skipped: set[nn.Module], precision: Precision) -> None:
     layers = [x for x in _forwards(model) if isinstance(x, _forward.LayerForward)]
     chosen = {id(weight): (weight, x.is_transposed) for x in layers for weight in x.weights()}
@@ -195,8 +201,18 @@ def _pack_weights(model: nn.Module, skipped: set[nn.Module], precision: Precisio
         if _weights.why_unpackable(weight) is None:
             _weights.pack_parameter(weight, precision, is_transposed)
 
+    mapped = [x for x in model.parameters() if _is_mapped(x) and id(x) not in overlapping]
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         list(pool.map(lambda pair: pack(*pair), chosen.values()))
+
+    # A checkpoint's file stays in memory, packed weights included, while any tensor lies in it.
+    rest = [x for x in mapped if _weights.PACK not in vars(x)]
+    if 0 < sum(x.nbytes for x in rest) <= 0.8 * sum(x.nbytes for x in mapped):
+        with torch.inference_mode(False):
+            for parameter in rest:
+                parameter.data = parameter.data.clone()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps what was freed.
+        trim(0)
 
 
 def _describe(module: nn.Module) -> str | None:

@@ -41,7 +41,7 @@ class Forward:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
-            return _call_without_compiler(self, *args, **kwargs)
+            return _tilepack_model_cannot_be_compiled(self, *args, **kwargs)
         scope = local.scope
         if scope is not None and scope.settings is self.settings:
             return self.run(*args, **kwargs)
@@ -59,7 +59,8 @@ class Forward:
 
 
 @torch._disable_dynamo
-def _call_without_compiler(forward: Forward, *args: Any, **kwargs: Any) -> Any:
+def _tilepack_model_cannot_be_compiled(forward: Forward, *args: Any, **kwargs: Any) -> Any:
+    """torch.compile calls this as it is, or with fullgraph=True names it in its error."""
     return forward(*args, **kwargs)
 
 

@@ -243,7 +243,7 @@ class Recording:
             self._note(func, args, kwargs, [])
         elif not {*map(_storage, results)} <= {*map(_storage, operands)}:
             self.void_if(len(results) == 1 and results[0] is not result)
-            self._note(func, args, kwargs, results)
+            self._note(func._op, args, kwargs, results)
 
     def run_kernel(self, kernel: Function, args: Any) -> Tensor:
         with torch._C._DisableTorchDispatch():

@@ -5,18 +5,20 @@ processor's caches. A replay runs the same kernels and gives the same bits. It s
 nothing that the code could have read has changed.
 """
 
+import gc
 import itertools
-import operator
 import sys
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
+from torch.utils._pytree import tree_map_only
 
+from tilepack._library import core
 from tilepack.torch._absent import Function, leaves, local
 from tilepack.torch._forward import Forward, SkippedForward
-from tilepack.torch._pending import finish_products
+from tilepack.torch._pending import finish_products, without_gradient
 from tilepack.torch._recording import (
     Recording,
     describe_cache,
@@ -33,6 +35,8 @@ _CALLS_BETWEEN_TRIES = 200
 _MOST_SHAPES = 1024
 
 _CONSTANTS = (type(None), bool, int, float, str)
+_UNUSED_BY_FORWARD = {name for name in vars(nn.Module()) if "hooks" in name}
+_UNUSED_BY_FORWARD -= {"_forward_hooks", "_forward_pre_hooks"}
 
 
 class _Watch:
@@ -40,28 +44,26 @@ class _Watch:
 
     def __init__(self) -> None:
         self.owners: dict[int, Any] = {}
+        self.containers: list[Any] = []
         self.contents: list[Any] = []
-        self.sizes: list[int] = []
-        self.values: list[Any] = []
 
     def add(self, owner: Any, with_inner: bool = True) -> None:
         """Takes a container or an object's attributes, and the containers among those."""
         held = owner if isinstance(owner, dict | list) else getattr(owner, "__dict__", None)
         if held is None or id(owner) in self.owners:
             return
-        contents = held if isinstance(held, list) else held.values()
+        if isinstance(owner, type):  # A class shows its dictionary only through a proxy.
+            (held,) = gc.get_referents(held)
+        values = list(held if isinstance(held, list) else dict.values(held))
         self.owners[id(owner)] = owner
-        self.contents.append(contents)
-        self.sizes.append(len(contents))
-        self.values += contents
-        for value in list(contents) if with_inner else ():
-            if isinstance(value, dict | list):
+        self.contents += (*values, held)
+        self.containers.append(held)
+        for name, value in list(held.items()) if with_inner and isinstance(held, dict) else ():
+            if isinstance(value, dict | list) and name not in _UNUSED_BY_FORWARD:
                 self.add(value, with_inner=False)
 
     def holds(self) -> bool:
-        now = itertools.chain.from_iterable(self.contents)
-        has_same_sizes = list(map(len, self.contents)) == self.sizes
-        return has_same_sizes and all(map(operator.is_, now, self.values))
+        return core.still_hold(self.containers, self.contents)
 
 
 _code = _Watch()  # The globals and classes that any recording has met, in case one gets patched.
@@ -84,7 +86,7 @@ class _Replays(dict[Any, Function]):
         self.tensors: list[Tensor] = []
         for owner in (_global_forward_hooks, _global_forward_pre_hooks, *block.modules()):
             self.state.add(owner)
-        for value in list(self.state.values):
+        for value in list(self.state.contents):
             if isinstance(value, Tensor) and PACK in vars(value):
                 vars(value)[PACK].users[id(self)] = self
             elif isinstance(value, Tensor) and value.layout is torch.strided:
@@ -121,10 +123,10 @@ def _describe(value: Any, has_cache: bool) -> Any:
         if has_cache and is_growing_mask(value):
             return value.dtype, len(value)
         return value.dtype, value.shape, value.stride(), value.is_neg()
-    if kind in _CONSTANTS:
-        return kind, value
     if kind is tuple:
-        return tuple([_describe(item, has_cache) for item in value])
+        return tuple(
+            [(type(x), x) if type(x) in _CONSTANTS else _describe(x, has_cache) for x in value]
+        )
     if is_cache(value):
         return describe_cache(value)
     raise TypeError
@@ -141,21 +143,34 @@ class BlockForward(Forward):
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         is_alone = torch._C._len_torch_function_stack() == 1 and not is_transformed()
-        if is_alone and not torch.is_grad_enabled():
+        if is_alone and not local.scope.differentiates:
             inputs, replays = leaves((args, kwargs)), self.replays
             with torch._C.DisableTorchFunction():
                 finish_products(inputs)
                 try:
-                    key = _describe((args, *kwargs.items()), any(map(is_cache, inputs)))
+                    has_cache = any(map(is_cache, inputs))
+                    key = *kwargs, _describe((*args, *kwargs.values()), has_cache)
                 except TypeError:
                     key = None
                 if replays and (replay := replays.get(key)) and replays.are_valid():
-                    return replay(*inputs)
+                    return self._without_autograd(inputs, replay, *inputs)
             if key is not None and self._is_due(key) and self._can_record():
-                return self._record(key, inputs, args, kwargs)
+                return self._without_autograd(inputs, self._record, key, inputs, args, kwargs)
         result = self.__wrapped__(*args, **kwargs)
         finish_products(leaves(result))  # As after a replay, so that both round alike.
         return result
+
+    def _without_autograd(self, inputs: list[Any], function: Function, *args: Any) -> Any:
+        if not torch.is_grad_enabled():
+            return function(*args)
+        with torch.no_grad():
+            result = function(*args)
+        sources = itertools.chain(inputs, self.module.parameters())
+        if not any(isinstance(x, Tensor) and x.requires_grad for x in sources):
+            return result
+        return tree_map_only(
+            Tensor, lambda x: without_gradient(x.detach()) if x.is_floating_point() else x, result
+        )
 
     def _is_due(self, key: Any) -> bool:
         if self.replays is not None and key in self.replays:  # They are out of date.
