@@ -1,8 +1,7 @@
 #!/usr/bin/env python3
-"""Draws a figure from the CSV of `./dev bench`. Needs matplotlib.
+"""Draws a figure of the manual from a CSV file. Needs matplotlib.
 
-./dev bench --xnnpack=PATH --csv=all.csv
-tools/plot.py headline all.csv docs/headline.svg
+tools/plot.py models docs/models.csv docs/models.svg
 
 ./dev bench --xnnpack=PATH --types=f16,f32,qd8_f32_qc8w --sweep=2048x2048 --csv=sweep.csv
 tools/plot.py sweep sweep.csv docs/sweep.svg
@@ -12,14 +11,16 @@ import argparse
 import csv
 from collections import defaultdict
 from pathlib import Path
-from statistics import geometric_mean
 
 import matplotlib
 from matplotlib.figure import Figure
 
 Row = dict[str, str]
 
-COLUMNS = {"type", "group", "heads", "m", "n", "k", "transposed", "mode", "library", "seconds"}
+COLUMNS = {
+    "models": {"way", "model", "peer", "ratio"},
+    "sweep": {"type", "group", "m", "n", "k", "mode", "library", "seconds"},
+}
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLORS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000"]
 LIBRARIES = {
@@ -40,10 +41,10 @@ STYLE = {
 }
 
 
-def read_rows(path: Path) -> list[Row]:
+def read_rows(path: Path, columns: set[str]) -> list[Row]:
     with path.open(newline="", encoding="utf-8-sig") as file:
         reader = csv.DictReader(file, restval="")
-        if missing := COLUMNS - set(reader.fieldnames or []):
+        if missing := columns - set(reader.fieldnames or []):
             raise ValueError(f"{path} lacks the columns {', '.join(sorted(missing))}")
         return list(reader)
 
@@ -55,53 +56,23 @@ def grouped(rows: list[Row], column: str) -> dict[str, list[Row]]:
     return groups
 
 
-def speedups(rows: list[Row]) -> list[float]:
-    """Our speed over XNNPACK's on each case that both ran."""
-    seconds: dict[tuple[str, ...], dict[str, float]] = defaultdict(dict)
-    for row in rows:
-        case = tuple(row[column] for column in ("heads", "m", "n", "k", "transposed", "mode"))
-        seconds[case][row["library"]] = float(row["seconds"])
-    return [
-        times["xnnpack"] / times["tilepack"]
-        for times in seconds.values()
-        if "xnnpack" in times and "tilepack" in times
-    ]
-
-
-def draw_headline(rows: list[Row]) -> Figure:
-    """A cluster of bars for each type, with a bar for each group."""
-    bars = {
-        (name, group): geometric_mean(ratios)
-        for name, of_type in grouped(rows, "type").items()
-        for group, of_group in grouped(of_type, "group").items()
-        if (ratios := speedups(of_group))
-    }
-    if not bars:
-        raise ValueError("no case was measured beside XNNPACK")
-    groups = list(dict.fromkeys(group for _, group in bars))
-    names = list(dict.fromkeys(name for name, _ in bars))
-
-    figure = Figure(figsize=(9, 3.2), layout="constrained")
-    axes = figure.add_subplot()
-    positions = {bar: i + 1.2 * names.index(bar[0]) for i, bar in enumerate(bars)}
-    for index, group in enumerate(groups):
-        members = [bar for bar in bars if bar[1] == group]
-        drawn = axes.bar(
-            [positions[bar] for bar in members],
-            [bars[bar] for bar in members],
-            width=0.92,
-            color=COLORS[index % len(COLORS)],
-            label=group,
-        )
-        axes.bar_label(drawn, fmt="%.1f", fontsize=7, padding=1)
-    clusters = [[positions[bar] for bar in bars if bar[0] == name] for name in names]
-    labels = [name.replace("_", "\n", 1) if len(name) > 8 else name for name in names]
-    axes.set_xticks([(cluster[0] + cluster[-1]) / 2 for cluster in clusters], labels)
-    axes.tick_params(axis="x", length=0)
-    axes.axhline(1, color="#555555", linewidth=0.8, linestyle="--")
-    axes.set_ylabel("Speed over XNNPACK (dashed: equal)")
-    axes.margins(x=0.01, y=0.08)
-    figure.legend(loc="outside upper center", ncols=len(groups))
+def draw_models(rows: list[Row]) -> Figure:
+    """A panel for each way of using Tilepack, with a bar for each model."""
+    ways = grouped(rows, "way")
+    figure = Figure(figsize=(8, 0.8 + 0.26 * len(rows) + 0.3 * len(ways)), layout="constrained")
+    heights = [len(of_way) for of_way in ways.values()]
+    panels = figure.subplots(len(ways), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    for axes, color, (way, of_way) in zip(panels, COLORS, ways.items(), strict=False):
+        ratios = [float(row["ratio"]) for row in of_way]
+        bars = axes.barh([row["model"] for row in of_way], ratios, color=color)
+        labels = [f"{x:.1f} over {row['peer']}" for x, row in zip(ratios, of_way, strict=True)]
+        axes.bar_label(bars, labels, padding=3, bbox={"color": "white", "pad": 0})
+        axes.axvline(1, color="#555555", linewidth=0.8, linestyle="--")
+        axes.set_title(way, loc="left", fontsize=9, fontweight="bold")
+        axes.tick_params(axis="y", length=0)
+        axes.margins(x=0.3)
+        axes.invert_yaxis()
+    panels[-1].set_xlabel("Speed over the fastest peer that was timed (dashed: equal)")
     return figure
 
 
@@ -131,19 +102,16 @@ def draw_sweep(rows: list[Row]) -> Figure:
 
 
 def main() -> None:
-    figures = {"headline": draw_headline, "sweep": draw_sweep}
+    figures = {"models": draw_models, "sweep": draw_sweep}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("figure", choices=figures)
     parser.add_argument("csv", type=Path)
     parser.add_argument("output", type=Path, help="an .svg or .png file")
-    parser.add_argument("--groups", help="draw only these groups, such as decode,batch,prefill")
     arguments = parser.parse_args()
     try:
-        rows = read_rows(arguments.csv)
-        if arguments.groups:
-            rows = [row for row in rows if row["group"] in arguments.groups.split(",")]
+        rows = read_rows(arguments.csv, COLUMNS[arguments.figure])
         with matplotlib.rc_context(STYLE):
             figure = figures[arguments.figure](rows)
             figure.savefig(arguments.output, dpi=150, metadata={"Date": None})
