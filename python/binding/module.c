@@ -20,6 +20,10 @@ static PyObject* connect_torch(PyObject* module, PyObject* args) {
   return connect_torch_tensors(exchange_api) ? Py_NewRef(Py_None) : NULL;
 }
 
+static bool is_at(PyObject* list, Py_ssize_t index, const PyObject* object) {
+  return index < PyList_Size(list) && PyList_GetItem(list, index) == object;
+}
+
 // It only compares addresses. Python would touch every object, and few of them are in cache.
 static PyObject* still_hold(PyObject* module, PyObject* args) {
   (void)module;
@@ -27,24 +31,20 @@ static PyObject* still_hold(PyObject* module, PyObject* args) {
   if (!PyArg_ParseTuple(args, "O!O!", &PyList_Type, &containers, &PyList_Type, &contents)) {
     return NULL;
   }
-  const Py_ssize_t count = PyList_Size(contents);
   Py_ssize_t next = 0;
   bool is_same = true;
-#define EXPECT(object) (is_same = next < count && PyList_GetItem(contents, next++) == (object))
   for (Py_ssize_t i = 0; is_same && i < PyList_Size(containers); i++) {
     PyObject *container = PyList_GetItem(containers, i), *value;
     if (PyList_Check(container)) {
-      for (Py_ssize_t j = 0; is_same && j < PyList_Size(container); j++) {
-        EXPECT(PyList_GetItem(container, j));
+      for (Py_ssize_t j = 0; j < PyList_Size(container); j++) {
+        is_same &= is_at(contents, next++, PyList_GetItem(container, j));
       }
     } else {
-      for (Py_ssize_t at = 0; is_same && PyDict_Next(container, &at, NULL, &value);) {
-        EXPECT(value);
+      for (Py_ssize_t at = 0; PyDict_Next(container, &at, NULL, &value);) {
+        is_same &= is_at(contents, next++, value);
       }
     }
-    if (is_same) {
-      EXPECT(container);
-    }
+    is_same &= is_at(contents, next++, container);
   }
   return PyBool_FromLong(is_same);
 }

@@ -118,6 +118,7 @@ def test_code_that_branches_on_values_always_runs():
         assert_close(*(x(IDS + shift, use_cache=False)[0] for x in (model, original)))
 
 
+@pytest.mark.filterwarnings("ignore:.*past_key_values")  # Later releases rename it.
 def test_a_cache_that_was_filled_by_other_calls():
     original = make("llama")[0]
     model = optimize(copy.deepcopy(original))
