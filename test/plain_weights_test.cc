@@ -1,4 +1,4 @@
-// Plain [n][k] weights, which a few rows or a few columns read where they lie.
+// Plain weights: [n][k], which a few rows or a few columns read where they lie, and large [k][n].
 #include <gtest/gtest.h>
 
 #include <cstdio>
@@ -84,6 +84,29 @@ TEST(PlainWeights, AFewRowsHaveTheBitsThatTheyHaveInALargerBatch) {
     ASSERT_EQ(std::memcmp(all.data(), some.data(), some.bytes()), 0) << few << "x" << n << "x" << k;
   }
   EXPECT_EQ(transposed, Trials(100));
+}
+
+// These leave L2, so several strips are packed at a time, and the last ones are ragged.
+TEST(PlainWeights, WideRowsGiveExactSums) {
+  Random random(3);
+  for (size_t trial = 0; trial < (Light() ? 2 : 12); trial++) {
+    const tp_type type = trial % 4 == 3 ? TP_F16 : TP_F32;
+    const size_t m = trial % 2 == 0 ? 65 : random.Size(1, 20);
+    const size_t n = random.Size(520, 1300), k = random.Size(280, 420);
+    const Array x = Array(type, m * k).FillIntegers(random, -9, 9);
+    const Array w = Array(type, k * n, Guard::kAfter).FillIntegers(random, -9, 9);
+    const Array y(TP_F32, m * n, Guard::kAfter);
+    const tp_step steps[] = {
+        tp_product(tp_row_major(type, x.data(), k), tp_row_major(type, w.data(), n), k),
+        tp_store(tp_row_major(TP_F32, y.data(), n))};
+    ASSERT_OK(tp_gemm(m, n, steps, 2, 0, trial % 3 == 0 ? nullptr : Pool(2)));
+    for (size_t column = 0; column < n; column++) {
+      const size_t row = column % m;
+      double sum = 0;
+      for (size_t i = 0; i < k; i++) sum += x[row * k + i] * w[i * n + column];
+      ASSERT_EQ(y[row * n + column], sum) << m << "x" << n << "x" << k << ", column " << column;
+    }
+  }
 }
 
 }  // namespace

@@ -210,6 +210,16 @@ TEST(Plan, AFewRowsTakeOneTile) {
   }
 }
 
+// Memory stands idle between a thread's tasks, which cost up to a quarter of their speed.
+TEST(Plan, AFewRowsAreCutNoFinerThanTheThreadsNeed) {
+  const OnCore core(kZen5);
+  for (const size_t m : {1, 2, 8}) {
+    const tp_plan_info info = PlanFor(m, 4096, 2048, 2);
+    EXPECT_EQ(info.threads, 2U);
+    EXPECT_GE(2 * info.block_n, PlanFor(m, 4096, 2048, 1).block_n) << m;
+  }
+}
+
 TEST(Plan, SchedulesTakeTheCheapestKernels) {
   const OnCore restores_the_costs(kZen5);
   const tp_family& family = F32();

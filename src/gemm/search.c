@@ -176,7 +176,7 @@ static bool apply_move(const struct tp_job* job, const struct tp_plan* plan, enu
       return resize(&choice->block_m, plan->block_m, job->m, move == more_m, 6);
     case fewer_n:
       // While a further task stages its input and starts its streams, memory stands idle.
-      if (product->is_packed && job->m <= FEW_ROWS && plan->threads > 1) {
+      if (job->m <= FEW_ROWS && plan->threads > 1) {
         return false;
       }
       __attribute__((fallthrough));
