@@ -35,7 +35,7 @@ static void multiply(void) {
   const struct tp_step steps[] = {tp_product(matrix, matrix, SIZE),
                                   tp_store(tp_row_major(TP_F32, product, SIZE))};
   require(FROM_LIBRARY(tp_gemm)(SIZE, SIZE, steps, 2, 0, NULL) == xnn_status_success &&
-              product[0] == SIZE,
+              product[0] == (float)SIZE,
           "the product");
 }
 
