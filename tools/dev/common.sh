@@ -7,6 +7,7 @@ architecture=$(uname -m)
 
 # The variants compile many files alike, and ccache lets them share the results.
 export CCACHE_DIR=${CCACHE_DIR:-$root/build/ccache} CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
+export CCACHE_IGNOREOPTIONS=-std=c11 # Versions of CMake put it in different places.
 mkdir -p build "$CCACHE_DIR"
 
 core_packages=(cmake ninja-build ccache gcc libc6-dev libcpuinfo-dev libpthreadpool-dev libfp16-dev)

@@ -13,8 +13,9 @@ wheel() {
     cp "/usr/share/doc/$package/copyright" "build/wheel/licences/$package.txt"
   done
   # A build folder beside build/native shares its objects through ccache.
-  CMAKE_BUILD_PARALLEL_LEVEL=$jobs quietly "$python_tools/pip" wheel . --no-deps -w build/wheel/plain \
-    -C build-dir=build/wheel-objects -C cmake.define.CMAKE_C_COMPILER_LAUNCHER=ccache \
+  CC=${CC:-cc} CMAKE_BUILD_PARALLEL_LEVEL=$jobs quietly "$python_tools/pip" wheel . --no-deps \
+    -w build/wheel/plain -C build-dir=build/wheel-objects \
+    -C cmake.define.CMAKE_C_COMPILER_LAUNCHER=ccache \
     -C cmake.define.TILEPACK_WERROR="${WERROR:-OFF}" \
     -C cmake.define.TILEPACK_BUNDLED_LICENCES="$root/build/wheel/licences"
   PATH=$python_tools:$PATH quietly auditwheel repair -w build/wheel build/wheel/plain/*.whl
