@@ -435,12 +435,13 @@ TEST(QuantizedProduct, RoundsInputToTheNearestStepOfItsBlock) {
     const Array x = Array(TP_F32, kK).FillUniform(random, -size, size);
     const Array y = Product(x, weights, kK);
     for (size_t i = 0; i < kK; i++) {
-      double largest = 0;
+      double above = 0, below = 0;
       for (size_t p = i / 32 * 32; p < std::min(i / 32 * 32 + 32, kK); p++) {
-        largest = std::fabs(x[p]) > std::fabs(largest) ? x[p] : largest;
+        above = std::max(above, x[p]);
+        below = std::max(below, -x[p]);
       }
-      const double step = largest / -128;
-      EXPECT_NEAR(y[i] / 7 / step, std::min(x[i] / step, 127.0), 0.5001) << i << " of " << size;
+      const double step = std::max(std::max(above, below) / 128, std::min(above, below) / 112);
+      EXPECT_NEAR(y[i] / 7 / step, std::round(x[i] / step), 0.001) << i << " of " << size;
     }
   }
 }

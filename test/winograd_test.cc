@@ -1,4 +1,4 @@
-// The int16 kernels that use Winograd's identity give the bits of those that do not.
+// The kernels that use Winograd's identity give the bits of those that do not.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "test/support/checks.h"
+#include "test/support/gguf.h"
 
 extern "C" {
 #include "src/gemm/costs_figures.h"
@@ -15,36 +16,55 @@ extern "C" {
 namespace tilepack_test {
 namespace {
 
+// NULL if this instruction set has no such kernel in that family.
+const tp_family* WithIdentity(tp_family_id id) {
+  const tp_family* family = tp_kernels.families[id];
+  const bool has_one =
+      family != nullptr && std::any_of(family->kernels, family->kernels + family->kernel_count,
+                                       [](const tp_kernel& of) { return of.identity_parts != 0; });
+  return has_one ? family : nullptr;
+}
+
+void UseIdentity(const tp_family& family, bool is_used) {
+  std::vector<tp_kernel_cost> costs;
+  for (size_t i = 0; i < family.kernel_count; i++) {
+    const bool is_wanted = (family.kernels[i].identity_parts != 0) == is_used;
+    costs.push_back({is_wanted ? 1.0F : 1000.0F, 0});
+  }
+  tp_use_kernel_costs(&family, costs.data());
+}
+
+// The least time for one product that the cost model gives any such kernel.
+float Slope(const tp_family& family, const char* core, bool uses_identity) {
+  float least = kInfinity;
+  for (size_t i = 0; i < family.kernel_count; i++) {
+    const tp_kernel& kernel = family.kernels[i];
+    if ((kernel.identity_parts != 0) != uses_identity) continue;
+    const float slope = tp_derive_cost(tp_find_core(core), &family, &kernel).slope;
+    least = std::min(least, slope / static_cast<float>(kernel.rows * kernel.columns));
+  }
+  return least;
+}
+
+void ExpectTheSameBits(const tp_family& family, size_t m, size_t n, tp_step product,
+                       Random& random) {
+  const Array bias = Array(TP_F32, n).FillGaussian(random);
+  const tp_type type = random.Pick({TP_F32, TP_F32, TP_F16});
+  const Array outputs[] = {Array(type, m * n), Array(type, m * n)};
+  for (const bool uses_identity : {false, true}) {
+    UseIdentity(family, uses_identity);
+    const tp_step steps[] = {tp_start(tp_per_column(TP_F32, bias.data())), product,
+                             tp_store(tp_row_major(type, outputs[uses_identity].data(), n))};
+    tp_plan_info plan;
+    ASSERT_OK(tp_gemm_plan(m, n, steps, 3, 0, nullptr, &plan));
+    ASSERT_EQ(std::strstr(plan.kernel, "winograd") != nullptr, uses_identity) << plan.kernel;
+    ASSERT_OK(tp_gemm(m, n, steps, 3, 0, nullptr));
+  }
+  EXPECT_TRUE(outputs[1].SameBits(outputs[0])) << m << " x " << n;
+}
+
 class WinogradKernel : public testing::Test {
- protected:
-  void SetUp() override {
-    if (family_ == nullptr || family_->find_terms == nullptr) GTEST_SKIP() << "this set has none";
-  }
   void TearDown() override { tp_load_costs(); }
-
-  void UseIdentity(bool is_used) const {
-    std::vector<tp_kernel_cost> costs;
-    for (size_t i = 0; i < family_->kernel_count; i++) {
-      const bool is_wanted = (family_->kernels[i].identity_parts != 0) == is_used;
-      costs.push_back({is_wanted ? 1.0F : 1000.0F, 0});
-    }
-    tp_use_kernel_costs(family_, costs.data());
-  }
-
-  // The least time for one product that the cost model gives any such kernel.
-  float Slope(const char* core, bool uses_identity) const {
-    float least = kInfinity;
-    for (size_t i = 0; i < family_->kernel_count; i++) {
-      const tp_kernel& kernel = family_->kernels[i];
-      if ((kernel.identity_parts != 0) != uses_identity) continue;
-      const float slope = tp_derive_cost(tp_find_core(core), family_, &kernel).slope;
-      least = std::min(least, slope / static_cast<float>(kernel.rows * kernel.columns));
-    }
-    return least;
-  }
-
- private:
-  const tp_family* family_ = tp_kernels.families[tp_family_i16];
 };
 
 // The identity adds a level of the input to a level of a weight one or two parts away. These
@@ -62,6 +82,8 @@ void FillWithExtremes(const Array& array, size_t k, Random& random) {
 }
 
 TEST_F(WinogradKernel, GivesTheBitsOfThePlainOnesForExtremeOperands) {
+  const tp_family* family = WithIdentity(tp_family_i16);
+  if (family == nullptr) GTEST_SKIP() << "this set has none";
   Random random(1);
   for (size_t trial = 0; trial < (Light() ? 6U : 36U); trial++) {
     // Every remainder of a round, in blocks that are whole and that are not.
@@ -70,32 +92,47 @@ TEST_F(WinogradKernel, GivesTheBitsOfThePlainOnesForExtremeOperands) {
     const Array x(TP_F32, m * k), w(TP_F32, n * k);
     FillWithExtremes(x, k, random);
     FillWithExtremes(w, k, random);
-    const Array bias = Array(TP_F32, n).FillGaussian(random);
     // Input that is not contiguous is quantized in pieces.
     const tp_matrix input =
         trial % 5 == 4 ? tp_column_major(TP_F32, x.data(), m) : tp_row_major(TP_F32, x.data(), k);
     Owned<tp_weights> weights;
     ASSERT_OK(tp_pack_weights(k, n, tp_column_major(TP_F32, w.data(), k), TP_F32, TP_FLAG_FAST_F32,
                               weights.out()));
-    const tp_type type = random.Pick({TP_F32, TP_F32, TP_F16});
-    const Array outputs[] = {Array(type, m * n), Array(type, m * n)};
-    for (const bool uses_identity : {false, true}) {
-      UseIdentity(uses_identity);
-      const tp_step steps[] = {tp_start(tp_per_column(TP_F32, bias.data())),
-                               tp_packed_product(input, weights.get()),
-                               tp_store(tp_row_major(type, outputs[uses_identity].data(), n))};
-      tp_plan_info plan;
-      ASSERT_OK(tp_gemm_plan(m, n, steps, 3, 0, nullptr, &plan));
-      ASSERT_EQ(std::strstr(plan.kernel, "winograd") != nullptr, uses_identity) << plan.kernel;
-      ASSERT_OK(tp_gemm(m, n, steps, 3, 0, nullptr));
+    SCOPED_TRACE(k);
+    ExpectTheSameBits(*family, m, n, tp_packed_product(input, weights.get()), random);
+  }
+}
+
+// Many inputs take the lowest and the highest level, and random weights meet them with every one.
+TEST_F(WinogradKernel, GivesTheBitsOfThePlainOnesForNibbles) {
+  if (WithIdentity(tp_family_q4) == nullptr) GTEST_SKIP() << "this set has none";
+  Random random(2);
+  for (const tp_gguf_type type : {TP_GGUF_Q4_0, TP_GGUF_Q4_K}) {
+    const size_t m = random.Size(17, 23), n = 70, k = 256;
+    const GgufMatrix matrix(FindGgufFormat(type), k, n);
+    matrix.Randomize(random);
+    const Array x(TP_F32, m * k);
+    for (size_t i = 0; i < m * k; i++) {
+      x.Set(i, random.Pick({-1.0, i / k % 2 == 0 ? 0.875 : 0.999, random.Gaussian() / 5}));
     }
-    ASSERT_TRUE(outputs[1].SameBits(outputs[0])) << m << " x " << n << " x " << k;
+    Owned<tp_weights> weights;
+    ASSERT_OK(
+        tp_pack_gguf_weights(type, k, n, matrix.blocks.data(), nullptr, 0, nullptr, weights.out()));
+    ExpectTheSameBits(*WithIdentity(type == TP_GGUF_Q4_0 ? tp_family_q4 : tp_family_q4_min), m, n,
+                      tp_packed_product(tp_row_major(TP_F32, x.data(), k), weights.get()), random);
   }
 }
 
 TEST_F(WinogradKernel, IsCheaperOnlyOnCoresWithSeparateAdders) {
-  for (const char* core : {"amd-19", "amd-1a"}) EXPECT_LT(Slope(core, true), Slope(core, false));
-  EXPECT_GE(Slope("no such core", true), Slope("no such core", false));
+  if (WithIdentity(tp_family_i16) == nullptr) GTEST_SKIP() << "this set has none";
+  for (const tp_family_id id : {tp_family_i16, tp_family_q4, tp_family_q4_min}) {
+    const tp_family* family = WithIdentity(id);
+    if (family == nullptr) continue;
+    for (const char* core : {"amd-19", "amd-1a"}) {
+      EXPECT_LT(Slope(*family, core, true), Slope(*family, core, false)) << id << core;
+    }
+    EXPECT_GE(Slope(*family, "no such core", true), Slope(*family, "no such core", false)) << id;
+  }
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include "src/kernel/quantized.h"
 
 #define FAMILY iq4
+#define TILES BLOCK_TILES
 
 static const int8_t table[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
                                  1,    13,   25,  38,  53,  69,  89,  113};

@@ -6,7 +6,7 @@
 //   thin.h        lanes run along k, for less than a vector of columns
 //   transposing.h plain [n][k] weights are transposed in registers, for a few rows
 //   short_sums.h  sums start with 16 bits, for 4-bit weights on x86 without VNNI
-//   quantized.h   for blocks of levels; it defines all of the below but FAMILY
+//   quantized.h   for blocks of levels; it defines both of the functions below
 //
 // Then it defines these four, in any order:
 //

@@ -122,12 +122,14 @@ enum tp_block_scaling {
 
 // What the levels of quantized blocks mean.
 struct tp_level_form {
-  uint8_t scale_k;      // The most levels that are summed before they are scaled: 16 or 32.
-  bool has_minimums;    // Each scale comes with a minimum, which is added to its weights.
-  uint8_t zero;         // What the kernels multiply by is the true level plus this.
-  const int8_t* table;  // The true levels, if the stored ones are indices. Otherwise NULL.
-  bool has_short_sums;  // Each lane keeps two sums of 16 bits, and not one of 32.
-  bool crosses_halves;  // Many rows multiply a block's two halves by Winograd's identity.
+  uint8_t scale_k;       // The most levels that are summed before they are scaled: 16 or 32.
+  bool has_minimums;     // Each scale comes with a minimum, which is added to its weights.
+  uint8_t zero;          // What the kernels multiply by is the true level plus this.
+  const int8_t* table;   // The true levels, if the stored ones are indices. Otherwise NULL.
+  bool has_short_sums;   // Each lane keeps two sums of 16 bits, and not one of 32.
+  int8_t highest_input;  // The input's levels go from -128 up to this.
+  // How many values at the start of each half of a block can go through Winograd's identity.
+  uint8_t crossed_k;
 };
 
 enum { TP_MAX_KERNELS = 24, TP_MAX_STRIP_COLUMNS = 128 };

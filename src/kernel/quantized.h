@@ -1,5 +1,6 @@
 // The skeleton for quantized weights and input that is quantized in blocks, which lie as
-// quantized_layout.h describes. A family defines FAMILY, and ends with DEFINE_QUANTIZED_FAMILY().
+// quantized_layout.h describes. A family defines FAMILY and TILES, and ends with
+// DEFINE_QUANTIZED_FAMILY().
 //
 // The products of a block are summed as integers, exactly, and each such sum is scaled and added to
 // an f32 total in memory. So every instruction set with a fused multiply-add gives the same bits.
@@ -15,7 +16,15 @@
 #define SKELETON_TRAITS
 
 // Every kernel takes any number of rows. The heights only tell the planner what they cost.
-#define TILES(X) X(1, V4) X(2, V4) X(4, V4) X(1, V2) X(4, V2) X(1, V1) X(4, V1)
+#define BLOCK_TILES(X) X(1, V4) X(2, V4) X(4, V4) X(1, V2) X(4, V2) X(1, V1) X(4, V1)
+
+// For levels of 4 bits. Intel's cores would lose by the identity, so the cost model decides.
+#if CROSSES_BYTES
+#define NIBBLE_TILES(X) BLOCK_TILES(X) X(4, V4, _winograd)
+#else
+#define NIBBLE_TILES BLOCK_TILES
+#endif
+#define KERNEL_TRAITS_winograd .identity_parts = 3
 
 // A level takes `stored_bits` in memory, and `level_bits` once it has been through any table. The
 // rest are the first members of struct tp_level_form.
@@ -24,12 +33,21 @@
                 .weight_type = (stored_bits) == 8 ? TP_I8 : TP_UNSIGNED(stored_bits),              \
                 .sum_type = TP_F32, .output_types = TP_F32_OR_F16, .scaling = tp_quantized_blocks, \
                 .levels = {__VA_ARGS__, .has_short_sums = !QUADS_AT_ONCE && (level_bits) < 8,      \
-                           .crosses_halves = CAN_CROSS && WIDENS(level_bits)},                     \
+                           .highest_input = HIGHEST_INPUT(level_bits),                             \
+                           .crossed_k = CROSSED_K(level_bits)},                                    \
                 .unit_bytes = TP_BLOCK_K * (stored_bits) / 8, .vector_columns = V1,                \
                 .panel_columns = V4, .k_step = TP_BLOCK_K, .part_k = WIDENS(level_bits) ? 2 : 4,   \
                 .loop_k = TP_BLOCK_K)
 
 #define WIDENS(level_bits) (!QUADS_AT_ONCE && (!PAIRS_AT_ONCE || (level_bits) == 8))
+
+// The identity needs an input plus a 4-bit level to fit in a byte. Every instruction set leaves
+// that room, so that they all give the same bits.
+#define HIGHEST_INPUT(level_bits) ((level_bits) == 4 ? INT8_MAX - 15 : INT8_MAX)
+
+// With bytes, crossing three quads of each four gives multipliers and adders about equal work.
+#define CROSSED_K(level_bits) \
+  (CROSSES_WORDS && WIDENS(level_bits) ? 16 : CROSSES_BYTES && (level_bits) == 4 ? 12 : 0)
 
 // ---- One part ----
 
@@ -82,12 +100,18 @@ TP_INLINE vu32 multiply_add(vu32 sums, vu32 weights, vu32 input, size_t lane) {
 
 // ---- One block of a tile ----
 
+// What sets a loop apart, beside its shape. Every member is a constant.
+struct method {
+  bool skips_scales;  // They are all 1.
+  bool crosses;       // It takes Winograd's identity.
+};
+
 struct block {
   const char* input;                  // The record of the tile's first row.
   const char* levels[PANEL_VECTORS];  // By vector of columns.
   uintptr_t fetched[PANEL_VECTORS];   // The levels that each vector fetches meanwhile.
   const vu32* unpacked;
-  bool skips_scales;  // A constant: they are all 1.
+  struct method method;
   const vf32* scales;
   const vf32* minimums;
   vf32* totals;
@@ -97,6 +121,10 @@ TP_INLINE size_t bytes_per_vector(void) { return (size_t)LANES * family.unit_byt
 
 TP_INLINE const char* record_of(const struct block* block, size_t row) {
   return block->input + row * tp_input_record_of(&family).bytes;
+}
+
+TP_INLINE const vu32* unpacked_at(const struct block* block, size_t part, size_t vector) {
+  return &block->unpacked[part * PANEL_VECTORS + vector];
 }
 
 // A block has two halves if each has its own scale, and otherwise one.
@@ -130,7 +158,7 @@ TP_INLINE void multiply_part(struct shape shape, tile_t sums, struct block* bloc
     } else if (!widens() || part % 2 == 0 || shape.rows > 1) {
       FORGET(block->levels[v]);
     }
-    vu32 weights = shape.has_unpacked_weights ? block->unpacked[part * PANEL_VECTORS + v]
+    vu32 weights = shape.has_unpacked_weights ? *unpacked_at(block, part, v)
                                               : load_weights(block->levels[v], part, NULL);
     prefetch_part(block, v, part);
     KEEP_IN_ORDER(weights);
@@ -173,7 +201,7 @@ TP_INLINE void multiply_unpacked(struct shape shape, tile_t sums, struct block* 
     }
     FOR_EACH(v, shape.vectors) {
       FORGET(block->unpacked);
-      const vu32 weights = block->unpacked[part * PANEL_VECTORS + v];
+      const vu32 weights = *unpacked_at(block, part, v);
       prefetch_part(block, v, part);
       FOR_EACH(pair, pairs) {
         vu32* square = &squares[2 * pair + part % 2][v];
@@ -195,21 +223,32 @@ TP_INLINE void multiply_unpacked(struct shape shape, tile_t sums, struct block* 
 
 #endif
 
-// Takes a part of each half of the block, with one multiplication for the two.
+TP_INLINE size_t crossed_parts(void) { return family.levels.crossed_k / family.part_k; }
+
+// Takes a part of each half of the block, with one multiplication for the two. The parts that are
+// not crossed go in between, or the additions would queue for their pipes.
 TP_INLINE void multiply_crossed(struct shape shape, tile_t sums, struct block* block, size_t part) {
-  const size_t other = part + parts_per_block() / 2;
-  vu32 input[MAX_ROWS][2];
+  const size_t half = parts_per_block() / 2;
+  const size_t parts[3] = {part, half + part, crossed_parts() + part * half};
+  const bool has_plain_part = crossed_parts() < half && part < 2;
+  vu32 input[MAX_ROWS][3];
   FOR_EACH(m, shape.rows) {
-    input[m][0] = load_input(record_of(block, m), part);
-    input[m][1] = load_input(record_of(block, m), other);
+    FOR_EACH(i, 2U + has_plain_part) { input[m][i] = load_input(record_of(block, m), parts[i]); }
   }
   FOR_EACH(v, shape.vectors) {
-    const vu32 weights = block->unpacked[part * PANEL_VECTORS + v];
-    FOR_EACH(i, 2) { prefetch_part(block, v, 2 * part + i); }
+    FORGET(block->unpacked);
+    if (has_plain_part) {
+      const vu32 weights = *unpacked_at(block, parts[2], v);
+      FOR_EACH(m, shape.rows) { accumulate(&sums[m][v], weights, input[m][2]); }
+      FORGET(block->unpacked);
+    }
+    const vu32 first = *unpacked_at(block, parts[0], v), second = *unpacked_at(block, parts[1], v);
+    FOR_EACH(i, 2U + has_plain_part) { prefetch_part(block, v, parts[i]); }
     FOR_EACH(m, shape.rows) {
       FORGET(block->unpacked);
-      sums[m][v] =
-          v_dot_crossed(sums[m][v], input[m], weights, &block->unpacked[other * PANEL_VECTORS + v]);
+      // With 16 registers, none is left for the second.
+      sums[m][v] = v_dot_crossed(sums[m][v], input[m], first,
+                                 SIMD_REGISTERS > 16 ? &second : unpacked_at(block, parts[1], v));
       KEEP_IN_ORDER(sums[m][v]);
     }
   }
@@ -229,40 +268,54 @@ TP_INLINE vi32 whole_sum(vu32 sums, const char* record, size_t half) {
   return (vi32)sums;
 }
 
+// The float at `offset` in each row's record.
+TP_INLINE void load_terms(struct shape shape, vf32* terms, struct block* block, size_t offset) {
+  FORGET(block->input);
+  FOR_EACH(m, shape.rows) { terms[m] = (vf32)v_load_splat(record_of(block, m) + offset); }
+}
+
+// Each total takes over the register of its sum.
 TP_INLINE void add_to_totals(struct shape shape, tile_t sums, struct block* block, size_t half) {
   const struct tp_input_record offsets = tp_input_record_of(&family);
+  vf32 terms[MAX_ROWS];
   FORGET(block->totals);
-  FORGET(block->input);
-  FOR_EACH(m, shape.rows) {
-    const char* record = record_of(block, m);
-    const vf32 input_scale = (vf32)v_load_splat(record + offsets.scale);
-    const vf32 input_sum = family.levels.has_minimums
-                               ? (vf32)v_load_splat(record + offsets.sums + half * sizeof(float))
-                               : (vf32){0};
-    FOR_EACH(v, shape.vectors) {
-      const size_t index = half * PANEL_VECTORS + v;
-      vf32* total = &block->totals[m * PANEL_VECTORS + v];
-      const vf32 scale = block->skips_scales ? input_scale : block->scales[index] * input_scale;
-      const vf32 sum = v_fma(v_to_float(whole_sum(sums[m][v], record, half)), scale, *total);
-      *total = family.levels.has_minimums ? v_fma(block->minimums[index], input_sum, sum) : sum;
+  load_terms(shape, terms, block, offsets.scale);
+  FOR_EACH(v, shape.vectors) {
+    const vf32 weight_scale = block->scales[half * PANEL_VECTORS + v];
+    FOR_EACH(m, shape.rows) {
+      sums[m][v] = (vu32)v_fma(v_to_float(whole_sum(sums[m][v], record_of(block, m), half)),
+                               block->method.skips_scales ? terms[m] : weight_scale * terms[m],
+                               block->totals[m * PANEL_VECTORS + v]);
+      KEEP_IN_ORDER(sums[m][v]);
     }
   }
+  if (family.levels.has_minimums) {
+    load_terms(shape, terms, block, offsets.sums + half * sizeof(float));
+    FOR_EACH(v, shape.vectors) {
+      const vf32 minimum = block->minimums[half * PANEL_VECTORS + v];
+      FOR_EACH(m, shape.rows) {
+        sums[m][v] = (vu32)v_fma(minimum, terms[m], (vf32)sums[m][v]);
+        KEEP_IN_ORDER(sums[m][v]);
+      }
+    }
+  }
+  FOR_TILE(m, v, shape) { block->totals[m * PANEL_VECTORS + v] = (vf32)sums[m][v]; }
 }
 
 TP_INLINE void multiply_crossed_block(struct shape shape, struct block* block) {
   tile_t sums;
+  FORGET(block->unpacked);
   FOR_TILE(m, v, shape) {
-    FORGET(block->unpacked);
     sums[m][v] = v_load_splat(record_of(block, m) + tp_input_record_of(&family).crossed_start) -
-                 block->unpacked[COLUMN_TERMS * PANEL_VECTORS + v];
+                 *unpacked_at(block, COLUMN_TERMS, v);
     KEEP_IN_ORDER(sums[m][v]);
   }
-  FOR_EACH(part, parts_per_block() / 2) { multiply_crossed(shape, sums, block, part); }
+  FOR_EACH(part, crossed_parts()) { multiply_crossed(shape, sums, block, part); }
   add_to_totals(shape, sums, block, 0);
 }
 
 TP_INLINE void multiply_block(struct shape shape, struct block* block) {
-  if (shape.has_unpacked_weights && family.levels.crosses_halves) {
+  if (block->method.crosses) {
     multiply_crossed_block(shape, block);
     return;
   }
@@ -287,12 +340,15 @@ TP_INLINE void unpack(struct shape shape, struct tp_chunk* chunk, const struct b
     vu32 terms = {0};
     FOR_EACH(part, half) {
       const vu32 first = unpack_part(block->levels[v], part);
-      const vu32 second = unpack_part(block->levels[v], half + part);
+      vu32 second = unpack_part(block->levels[v], half + part);
+      if (block->method.crosses && part < crossed_parts()) {
+        second |= tp_crossing_offset(family.input_type) * 0x01010101U;
+        terms = multiply_add(terms, second, first, 0);
+      }
       chunk->unpacked[part][v] = first;
       chunk->unpacked[half + part][v] = second;
-      terms = family.levels.crosses_halves ? multiply_add(terms, first, second, 0) : terms;
     }
-    if (family.levels.crosses_halves) {
+    if (block->method.crosses) {
       chunk->unpacked[COLUMN_TERMS][v] = terms;
     }
   }
@@ -322,10 +378,10 @@ TP_INLINE void unpack_and_multiply(struct shape shape, struct tp_chunk* chunk, s
   multiply_tiles(shape, &block, rows % tile_rows, chunk->input_stride);
 }
 
-TP_INLINE void multiply_chunk(struct shape shape, bool skips_scales, struct tp_chunk* chunk) {
+TP_INLINE void multiply_chunk(struct shape shape, struct method method, struct tp_chunk* chunk) {
   struct block block = {.input = chunk->input,
                         .unpacked = (const vu32*)chunk->unpacked,
-                        .skips_scales = skips_scales,
+                        .method = method,
                         .scales = (const vf32*)chunk->scales,
                         .minimums = (const vf32*)chunk->minimums,
                         .totals = (vf32*)chunk->totals};
@@ -348,18 +404,24 @@ TP_INLINE void multiply_chunk(struct shape shape, bool skips_scales, struct tp_c
   }
 }
 
-#define DEFINE_LOOP(name, rows, vectors, unpacks, skips_scales)                              \
-  LOOPS_FIRST static void name(struct tp_chunk* chunk) {                                     \
-    multiply_chunk((struct shape){rows, vectors, TP_BLOCK_K, unpacks}, skips_scales, chunk); \
+#define DEFINE_LOOP(name, rows, vectors, unpacks, ...)                 \
+  LOOPS_FIRST static void name(struct tp_chunk* chunk) {               \
+    multiply_chunk((struct shape){rows, vectors, TP_BLOCK_K, unpacks}, \
+                   (struct method){__VA_ARGS__}, chunk);               \
   }
 
 enum { MANY_ROWS = SIMD_REGISTERS / 2 / PANEL_VECTORS };  // Their sums fill half the registers.
 
-DEFINE_LOOP(loop_of_one_row, 1, PANEL_VECTORS, false, false)
-DEFINE_LOOP(loop_of_two_rows, 2, PANEL_VECTORS, false, false)
-DEFINE_LOOP(loop_of_many_rows, MANY_ROWS, PANEL_VECTORS, true, false)
-DEFINE_LOOP(loop_of_many_unscaled_rows, MANY_ROWS, PANEL_VECTORS, true, true)
-DEFINE_LOOP(loop_of_narrow_rows, 4, 1, true, false)
+// With words the identity takes no more instructions than two plain products.
+TP_INLINE bool always_crosses(void) { return widens() && crossed_parts() != 0; }
+
+DEFINE_LOOP(loop_of_one_row, 1, PANEL_VECTORS, false, .crosses = false)
+DEFINE_LOOP(loop_of_two_rows, 2, PANEL_VECTORS, false, .crosses = false)
+DEFINE_LOOP(loop_of_many_rows, MANY_ROWS, PANEL_VECTORS, true, .crosses = always_crosses())
+DEFINE_LOOP(loop_of_many_crossed_rows, MANY_ROWS, PANEL_VECTORS, true, .crosses = true)
+DEFINE_LOOP(loop_of_many_unscaled_rows, MANY_ROWS, PANEL_VECTORS, true, .crosses = always_crosses(),
+            .skips_scales = true)
+DEFINE_LOOP(loop_of_narrow_rows, 4, 1, true, .crosses = always_crosses())
 
 TP_INLINE void run_tiles(struct shape shape, struct tp_strip* strip, size_t first, size_t end) {
   // Levels that need only be widened are not worth unpacking for up to four rows.
@@ -377,5 +439,11 @@ TP_INLINE void run_tiles(struct shape shape, struct tp_strip* strip, size_t firs
   } else if (scales_whole_chunks(&family, &strip->b)) {
     loop.run = loop_of_many_unscaled_rows;
   }
+  RUN_QUANTIZED_STRIP(&family, loop, strip, first, end);
+}
+
+TP_INLINE void run_tiles_winograd(struct shape shape, struct tp_strip* strip, size_t first,
+                                  size_t end) {
+  const struct tp_chunk_loop loop = {loop_of_many_crossed_rows, shape.vectors};
   RUN_QUANTIZED_STRIP(&family, loop, strip, first, end);
 }

@@ -85,7 +85,7 @@ TP_INLINE size_t tp_scale_record_bytes(const struct tp_family* family, tp_elemen
 //   scale    f32, or NaN if the block is not finite
 //   starts   for each scale_k values, unless the centre is 0: what the integer sums start from
 //   sums     for each scale_k values, in families with minimums: the f32 sum of the values
-//   crossed  if the halves are crossed: the start, less the dot product of those halves
+//   crossed  if the halves can be crossed: the start, less the row's term of Winograd's identity
 //   outlier  in families with outliers, and only in a superblock's first record: see below
 
 // With 8-bit weights most of the error would come from the few huge channels that real models have.
@@ -105,6 +105,12 @@ TP_INLINE uint32_t tp_centre_of(const struct tp_family* family) {
              : family->levels.zero;
 }
 
+// Winograd's identity multiplies two sums of an input and a weight. If they are bytes, one has to
+// be unsigned, so the one with the first half's input gets this added.
+TP_INLINE uint32_t tp_crossing_offset(tp_element input_type) {
+  return input_type == TP_I8 ? 128 : 0;
+}
+
 struct tp_input_record {
   size_t scale;  // Byte offsets.
   size_t starts;
@@ -121,7 +127,7 @@ TP_INLINE struct tp_input_record tp_input_record_of(const struct tp_family* fami
   record.starts = record.scale + sizeof(float);
   record.sums = record.starts + (tp_centre_of(family) != 0 ? term_bytes : 0);
   record.crossed_start = record.sums + (family->levels.has_minimums ? term_bytes : 0);
-  record.outlier = record.crossed_start + (family->levels.crosses_halves ? sizeof(uint32_t) : 0);
+  record.outlier = record.crossed_start + (family->levels.crossed_k != 0 ? sizeof(uint32_t) : 0);
   record.bytes = record.outlier + (tp_has_outliers(family) ? sizeof(float) : 0);
   return record;
 }

@@ -1,8 +1,8 @@
 // A block's scale sends its value of largest magnitude to -128, whatever its sign. That uses every
-// level, and a block whose only value is a power of two stays exact.
+// level, and a block whose only value is a power of two stays exact. The scale grows if a value of
+// the other sign would pass the family's highest level.
 //
-// LANES blocks go together, so that one transposition finds the largest of each, and one their
-// sums.
+// LANES blocks go together, so that a transposition finds the extremes of each, or their sums.
 #include "src/rows/block_quantizer.h"
 
 #include "src/base/for_each.h"
@@ -29,21 +29,30 @@ TP_INLINE vu32 load(const struct group* group, size_t block, size_t vector) {
   return v_load(group->values + block * TP_BLOCK_K + vector * LANES);
 }
 
-// With the sign as their lowest bit, floats sort by magnitude, and infinity and NaN come out on
-// top.
-TP_INLINE vf32 find_largest(const struct group* group) {
+// The largest magnitude of one sign in each block, as bits. Positive floats come out on top of
+// signed integers and negative ones of unsigned, with infinity and NaN above the rest.
+TP_INLINE vu32 find_extremes(const struct group* group, bool is_positive) {
+  const vu32 zero = v_splat_u32(is_positive ? 0 : 0x80000000U);
   vu32 keys[LANES];
   FOR_EACH(block, LANES) {
-    keys[block] = (vu32){0};
+    keys[block] = zero;
     FOR_EACH(v, BLOCK_VECTORS) {
       const vu32 bits = load(group, tp_min(block, group->blocks - 1), v);
-      const vu32 key = (bits + bits) | bits >> 31;
-      keys[block] = v == 0 ? key : v_max_integer(32, false, keys[block], key);
+      keys[block] = v_max_integer(32, is_positive, keys[block], bits);
     }
   }
   v_transpose(keys);
-  FOR_EACH(i, LANES - 1) { keys[0] = v_max_integer(32, false, keys[0], keys[i + 1]); }
-  return (vf32)(keys[0] >> 1 | keys[0] << 31);
+  FOR_EACH(i, LANES - 1) { keys[0] = v_max_integer(32, is_positive, keys[0], keys[i + 1]); }
+  return keys[0] ^ zero;
+}
+
+// The value of each block that becomes -128.
+TP_INLINE vf32 find_lowest(const struct group* group, int highest_level) {
+  const vu32 positive = find_extremes(group, true), negative = find_extremes(group, false);
+  const vu32 larger = v_max_integer(32, true, positive, negative);
+  const vf32 for_other_sign = (vf32)(positive ^ negative ^ larger) / ((float)highest_level / 128);
+  const vu32 sign = (positive - negative) & 0x80000000U;
+  return (vf32)(v_max_integer(32, true, larger, (vu32)for_other_sign) | sign);
 }
 
 TP_INLINE void store_levels(tp_element type, char* record, vu32* levels) {
@@ -64,19 +73,23 @@ TP_INLINE void store_levels(tp_element type, char* record, vu32* levels) {
 // Lane by lane, with a vector for each block.
 struct sums {
   vu32 levels[LANES];   // Those of a block's second half are 65536 times too large, to keep apart.
-  vu32 crossed[LANES];  // Of products of the two halves.
+  vu32 crossed[LANES];  // Of the row's term of Winograd's identity.
 };
 
 TP_INLINE void quantize_block(tp_element type, const struct group* group, size_t block,
-                              float multiplier, struct sums* sums) {
+                              float multiplier, size_t crossed_k, struct sums* sums) {
   vu32 levels[BLOCK_VECTORS], halves[2] = {{0}, {0}}, crossed = {0};
   FOR_EACH(v, BLOCK_VECTORS) {
-    levels[v] = (vu32)v_round(v_min((vf32)load(group, block, v) * multiplier, v_splat(INT8_MAX)));
+    levels[v] = (vu32)v_round((vf32)load(group, block, v) * multiplier);
     halves[2 * v / BLOCK_VECTORS] += levels[v];
   }
   sums->levels[block] = halves[0] + (halves[1] << 16);
-  if (type == TP_I16) {
-    FOR_EACH(v, BLOCK_VECTORS / 2) { crossed += levels[v] * levels[BLOCK_VECTORS / 2 + v]; }
+  if (crossed_k != 0) {
+    FOR_EACH(v, BLOCK_VECTORS / 2) {
+      const vu32 is_crossed = (vu32)(v_lane_indices() + (int32_t)(v * LANES) < (int32_t)crossed_k);
+      crossed +=
+          (levels[v] + tp_crossing_offset(type)) * levels[BLOCK_VECTORS / 2 + v] & is_crossed;
+    }
     sums->crossed[block] = crossed;
   }
   store_levels(type, group->records + block * group->block_stride, levels);
@@ -115,7 +128,7 @@ TP_INLINE void store_terms(const struct group* group, const struct tp_family* fa
               family->levels.has_short_sums ? (low * centre & 0xFFFFU) | high * centre << 16
                                             : -(low + high) * centre);
     }
-    if (family->levels.crosses_halves) {
+    if (family->levels.crossed_k != 0) {
       vu32 start = -(low + high) * centre;
       v_transpose(sums->crossed);
       FOR_EACH(i, LANES) { start -= sums->crossed[i]; }
@@ -129,21 +142,21 @@ TP_INLINE void store_terms(const struct group* group, const struct tp_family* fa
 }
 
 static void quantize_group(const struct group group, const struct tp_family* family) {
-  const vf32 largest = find_largest(&group);
+  const vf32 lowest = find_lowest(&group, family->levels.highest_input);
   // Under 2^-119 the scale would be flushed. The subtraction gives NaN for an infinity.
-  const vf32 multipliers = v_select(v_abs(largest) >= 0x1p-119F, -128 / largest, (vf32){0});
-  const vf32 scales =
-      largest * -0x1p-7F + (largest - largest);  // NOLINT(misc-redundant-expression)
+  const vf32 multipliers = v_select(v_abs(lowest) >= 0x1p-119F, -128 / lowest, (vf32){0});
+  const vf32 scales = lowest * -0x1p-7F + (lowest - lowest);  // NOLINT(misc-redundant-expression)
   struct sums sums;
   for (size_t block = group.blocks; block < LANES; block++) {
     sums.levels[block] = sums.crossed[block] = (vu32){0};
   }
+  const size_t crossed_k = family->levels.crossed_k;
   const bool widens = family->input_type == TP_I16;
   for (size_t block = 0; block < group.blocks; block++) {
     if (widens) {
-      quantize_block(TP_I16, &group, block, multipliers[block], &sums);
+      quantize_block(TP_I16, &group, block, multipliers[block], crossed_k, &sums);
     } else {
-      quantize_block(TP_I8, &group, block, multipliers[block], &sums);
+      quantize_block(TP_I8, &group, block, multipliers[block], crossed_k, &sums);
     }
   }
   store_terms(&group, family, scales, &sums);

@@ -74,16 +74,23 @@ TP_INLINE vu32 v_dot_words(vu32 sums, vu32 levels, vu32 input) {
 
 #endif
 
-// Winograd's identity in 16 bits: adds (input[0] + *second) . (input[1] + first). That takes as
-// many instructions as two dot products, but AVX2 has more pipes to add than to multiply.
-#define CAN_CROSS (PAIRS_AT_ONCE && SIMD_LANES == 8)
+// Winograd's identity: adds (input[0] + *second) . (input[1] + first). AMD's cores have more pipes
+// to add than to multiply, so it serves words on AVX2 and bytes with AVX-512 VNNI. Of the two sums
+// of bytes, the first is unsigned.
+#define CROSSES_WORDS (PAIRS_AT_ONCE && SIMD_LANES == 8)
+#define CROSSES_BYTES (QUADS_AT_ONCE && SIMD_LANES == 16)
 
 TP_INLINE vu32 v_dot_crossed(vu32 sums, const vu32 input[2], vu32 first, const vu32* second) {
-#if CAN_CROSS
+#if CROSSES_WORDS
   vu32 x, y;
   __asm__("vpaddw %3, %4, %1; vpaddw %5, %6, %2; vpmaddwd %1, %2, %1; vpaddd %1, %0, %0"
           : "+v"(sums), "=&v"(x), "=&v"(y)
           : "m"(*second), "v"(input[0]), "v"(first), "v"(input[1]));
+#elif CROSSES_BYTES
+  vu32 x, y;
+  __asm__("vpaddb %3, %4, %1; vpaddb %5, %6, %2; vpdpbusd %2, %1, %0"
+          : "+v"(sums), "=&v"(x), "=&v"(y)
+          : "v"(*second), "v"(input[0]), "v"(first), "v"(input[1]));
 #else
   (void)input, (void)first, (void)second;
 #endif

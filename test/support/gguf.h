@@ -53,7 +53,8 @@ struct GgufMatrix {
 };
 
 // Floats that the input quantizer keeps exactly: in each block of 32, whole multiples of 1/128 of
-// the first two values, which are one power of two. Either may then be set aside as an outlier.
+// the first two values, which are one power of two, and at most 112 of them with the other sign.
+// Either may then be set aside as an outlier.
 void FillWithExactBlocks(const Array& rows, size_t k, Random& random);
 
 }  // namespace tilepack_test
