@@ -13,7 +13,11 @@ enum {
   BLOCK_VECTORS = TP_BLOCK_K / LANES,
   GROUP_K = LANES * TP_BLOCK_K,
   SPAN_K = LANES <= 8 ? TP_SUPERBLOCK_K : GROUP_K,  // Whole groups, and whole superblocks.
+  BATCH_SPANS = 4,
+  MAX_TERMS = 6,
 };
+
+static const uint32_t sign_bit = 0x80000000U;
 
 #define LANE_MIDDLE_SWAPPED(lane, x) \
   ((lane) % 4 == 1 ? (lane) + 1 : (lane) % 4 == 2 ? (lane) - 1 : (lane))
@@ -23,36 +27,55 @@ struct group {
   size_t block_stride;
   const float* values;
   size_t blocks;
+
+  // These have a lane for each block.
+  vu32 positive;  // The largest magnitude of each sign.
+  vu32 negative;
+  vf32 multipliers;
+  vu32 terms[MAX_TERMS];  // What follows the levels in a record, from the scale on.
+
+  // These have a vector for each block, whose lanes are still to be added up.
+  vu32 level_sums[LANES];    // Those of a block's second half are 65536 times too large, to keep
+                             // apart.
+  vu32 crossed_sums[LANES];  // Of the row's term of Winograd's identity.
 };
 
-TP_INLINE vu32 load(const struct group* group, size_t block, size_t vector) {
-  return v_load(group->values + block * TP_BLOCK_K + vector * LANES);
+TP_INLINE vu32 largest_lanes(bool is_signed, vu32 vectors[LANES]) {
+  v_transpose(vectors);
+  FOR_EACH(i, LANES - 1) { vectors[0] = v_max_integer(32, is_signed, vectors[0], vectors[i + 1]); }
+  return vectors[0];
 }
 
-// The largest magnitude of one sign in each block, as bits. Positive floats come out on top of
-// signed integers and negative ones of unsigned, with infinity and NaN above the rest.
-TP_INLINE vu32 find_extremes(const struct group* group, bool is_positive) {
-  const vu32 zero = v_splat_u32(is_positive ? 0 : 0x80000000U);
-  vu32 keys[LANES];
+// Positive floats come out on top of signed integers, and negative ones of unsigned, with infinity
+// and NaN above the rest.
+static void find_extremes(struct group* group) {
+  vu32 above[LANES], below[LANES];
   FOR_EACH(block, LANES) {
-    keys[block] = zero;
-    FOR_EACH(v, BLOCK_VECTORS) {
-      const vu32 bits = load(group, tp_min(block, group->blocks - 1), v);
-      keys[block] = v_max_integer(32, is_positive, keys[block], bits);
+    above[block] = (vu32){0};
+    below[block] = v_splat_u32(sign_bit);
+    if (block < group->blocks) {
+      FOR_EACH(v, BLOCK_VECTORS) {
+        const vu32 bits = v_load(group->values + block * TP_BLOCK_K + v * LANES);
+        above[block] = v_max_integer(32, true, above[block], bits);
+        below[block] = v_max_integer(32, false, below[block], bits);
+      }
     }
   }
-  v_transpose(keys);
-  FOR_EACH(i, LANES - 1) { keys[0] = v_max_integer(32, is_positive, keys[0], keys[i + 1]); }
-  return keys[0] ^ zero;
+  group->positive = largest_lanes(true, above);
+  group->negative = largest_lanes(false, below) ^ sign_bit;
 }
 
-// The value of each block that becomes -128.
-TP_INLINE vf32 find_lowest(const struct group* group, int highest_level) {
-  const vu32 positive = find_extremes(group, true), negative = find_extremes(group, false);
-  const vu32 larger = v_max_integer(32, true, positive, negative);
-  const vf32 for_other_sign = (vf32)(positive ^ negative ^ larger) / ((float)highest_level / 128);
-  const vu32 sign = (positive - negative) & 0x80000000U;
-  return (vf32)(v_max_integer(32, true, larger, (vu32)for_other_sign) | sign);
+static void find_scales(struct group* group, int highest_level) {
+  // A little under the true ratio, so that a value which just fits leaves the scale alone.
+  const float room = 0x1.FFFFFCp6F / (float)highest_level;
+  const vu32 larger = v_max_integer(32, true, group->positive, group->negative);
+  const vf32 smaller = (vf32)(group->positive ^ group->negative ^ larger);
+  const vu32 size = v_max_integer(32, true, larger, (vu32)(smaller * room));
+  const vf32 lowest = (vf32)(size | ((group->positive - group->negative) & sign_bit));
+  // Under 2^-119 the scale would be flushed. The subtraction gives NaN for an infinity.
+  group->multipliers = v_select((vf32)size >= 0x1p-119F, -128 / lowest, (vf32){0});
+  group->terms[0] =
+      (vu32)(lowest * -0x1p-7F + (lowest - lowest));  // NOLINT(misc-redundant-expression)
 }
 
 TP_INLINE void store_levels(tp_element type, char* record, vu32* levels) {
@@ -70,107 +93,112 @@ TP_INLINE void store_levels(tp_element type, char* record, vu32* levels) {
   }
 }
 
-// Lane by lane, with a vector for each block.
-struct sums {
-  vu32 levels[LANES];   // Those of a block's second half are 65536 times too large, to keep apart.
-  vu32 crossed[LANES];  // Of the row's term of Winograd's identity.
-};
-
-TP_INLINE void quantize_block(tp_element type, const struct group* group, size_t block,
-                              float multiplier, size_t crossed_k, struct sums* sums) {
-  vu32 levels[BLOCK_VECTORS], halves[2] = {{0}, {0}}, crossed = {0};
-  FOR_EACH(v, BLOCK_VECTORS) {
-    levels[v] = (vu32)v_round((vf32)load(group, block, v) * multiplier);
-    halves[2 * v / BLOCK_VECTORS] += levels[v];
-  }
-  sums->levels[block] = halves[0] + (halves[1] << 16);
-  if (crossed_k != 0) {
-    FOR_EACH(v, BLOCK_VECTORS / 2) {
-      const vu32 is_crossed = (vu32)(v_lane_indices() + (int32_t)(v * LANES) < (int32_t)crossed_k);
-      crossed +=
-          (levels[v] + tp_crossing_offset(type)) * levels[BLOCK_VECTORS / 2 + v] & is_crossed;
+TP_INLINE void find_levels_as(tp_element type, struct group* group, size_t crossed_k) {
+  const float* values = group->values;
+  char* record = group->records;
+  const size_t blocks = group->blocks, stride = group->block_stride;
+  for (size_t block = 0; block < blocks; block++, values += TP_BLOCK_K, record += stride) {
+    vu32 levels[BLOCK_VECTORS], halves[2] = {{0}, {0}}, crossed = {0};
+    FOR_EACH(v, BLOCK_VECTORS) {
+      levels[v] = (vu32)v_round((vf32)v_load(values + v * LANES) * group->multipliers[block]);
+      halves[2 * v / BLOCK_VECTORS] += levels[v];
     }
-    sums->crossed[block] = crossed;
+    group->level_sums[block] = halves[0] + (halves[1] << 16);
+    if (crossed_k != 0) {
+      FOR_EACH(v, BLOCK_VECTORS / 2) {
+        const vi32 is_crossed = v_lane_indices() + (int32_t)(v * LANES) < (int32_t)crossed_k;
+        crossed += (levels[v] + tp_crossing_offset(type)) * levels[BLOCK_VECTORS / 2 + v] &
+                   (vu32)is_crossed;
+      }
+      group->crossed_sums[block] = crossed;
+    }
+    store_levels(type, record, levels);
   }
-  store_levels(type, group->records + block * group->block_stride, levels);
+  for (size_t block = blocks; block < LANES; block++) {
+    group->level_sums[block] = group->crossed_sums[block] = (vu32){0};
+  }
 }
 
-// The share of quantize_block()'s sums that belongs to one of a block's `halves`.
+static void find_levels(struct group* group, const struct tp_family* family) {
+  if (family->input_type == TP_I16) {
+    find_levels_as(TP_I16, group, family->levels.crossed_k);
+  } else {
+    find_levels_as(TP_I8, group, family->levels.crossed_k);
+  }
+}
+
+// Adds up the first two lanes of each four, and apart from them the last two.
+TP_INLINE void add_up_pairs(vu32 pairs[2], const vu32 sums[LANES]) {
+  vu32 lanes[LANES];
+  FOR_EACH(i, LANES) { lanes[i] = sums[i]; }
+  v_transpose(lanes);
+  pairs[0] = pairs[1] = (vu32){0};
+  FOR_EACH(i, LANES) { pairs[i % 4 / 2] += lanes[i]; }
+}
+
+// The share of the levels' sums that belongs to one of a block's `halves`.
 TP_INLINE vu32 sum_of_half(vu32 sums, size_t half, size_t halves) {
   const vu32 first = (vu32)((vi32)(sums << 16) >> 16), second = (vu32)((vi32)(sums - first) >> 16);
   return halves == 1 ? first + second : half == 0 ? first : second;
 }
 
-static void scatter(const struct group* group, size_t offset, vu32 terms) {
-  char* to = group->records + offset;
-  const size_t blocks = group->blocks, stride = group->block_stride;
-  for (size_t block = 0; block < blocks; block++) {
-    memcpy(to + block * stride, (const char*)&terms + block * sizeof(uint32_t), sizeof(uint32_t));
-  }
+TP_INLINE vu32* term_at(struct group* group, const struct tp_input_record* record, size_t offset) {
+  return &group->terms[(offset - record->scale) / sizeof(uint32_t)];
 }
 
-TP_INLINE void store_terms(const struct group* group, const struct tp_family* family, vf32 scales,
-                           struct sums* sums) {
-  const struct tp_input_record record = tp_input_record_of(family);
+static void find_terms(struct group* group, const struct tp_family* family,
+                       const struct tp_input_record* record) {
   const size_t halves = family->levels.scale_k < TP_BLOCK_K ? 2 : 1;
   const uint32_t centre = tp_centre_of(family);
-  scatter(group, record.scale, (vu32)scales);
-
-  // A kernel's short sums take the first two levels of each quad, and the last two.
-  vu32 pairs[2] = {{0}, {0}};
-  v_transpose(sums->levels);
-  FOR_EACH(i, LANES) { pairs[i % 4 / 2] += sums->levels[i]; }
+  vu32 pairs[2];  // A kernel's short sums take the first two levels of each quad, and the last two.
+  add_up_pairs(pairs, group->level_sums);
   for (size_t half = 0; half < halves; half++) {
     const vu32 low = sum_of_half(pairs[0], half, halves),
                high = sum_of_half(pairs[1], half, halves);
     if (centre != 0) {
-      scatter(group, record.starts + half * sizeof(uint32_t),
-              family->levels.has_short_sums ? (low * centre & 0xFFFFU) | high * centre << 16
-                                            : -(low + high) * centre);
+      term_at(group, record, record->starts)[half] =
+          family->levels.has_short_sums ? (low * centre & 0xFFFFU) | high * centre << 16
+                                        : -(low + high) * centre;
     }
     if (family->levels.crossed_k != 0) {
-      vu32 start = -(low + high) * centre;
-      v_transpose(sums->crossed);
-      FOR_EACH(i, LANES) { start -= sums->crossed[i]; }
-      scatter(group, record.crossed_start, start);
+      vu32 products[2];
+      add_up_pairs(products, group->crossed_sums);
+      *term_at(group, record, record->crossed_start) =
+          -(low + high) * centre - products[0] - products[1];
     }
     if (family->levels.has_minimums) {
-      scatter(group, record.sums + half * sizeof(float),
-              (vu32)(v_to_float((vi32)(low + high)) * scales));
+      term_at(group, record, record->sums)[half] =
+          (vu32)(v_to_float((vi32)(low + high)) * (vf32)group->terms[0]);
     }
   }
 }
 
-static void quantize_group(const struct group group, const struct tp_family* family) {
-  const vf32 lowest = find_lowest(&group, family->levels.highest_input);
-  // Under 2^-119 the scale would be flushed. The subtraction gives NaN for an infinity.
-  const vf32 multipliers = v_select(v_abs(lowest) >= 0x1p-119F, -128 / lowest, (vf32){0});
-  const vf32 scales = lowest * -0x1p-7F + (lowest - lowest);  // NOLINT(misc-redundant-expression)
-  struct sums sums;
-  for (size_t block = group.blocks; block < LANES; block++) {
-    sums.levels[block] = sums.crossed[block] = (vu32){0};
-  }
-  const size_t crossed_k = family->levels.crossed_k;
-  const bool widens = family->input_type == TP_I16;
-  for (size_t block = 0; block < group.blocks; block++) {
-    if (widens) {
-      quantize_block(TP_I16, &group, block, multipliers[block], crossed_k, &sums);
-    } else {
-      quantize_block(TP_I8, &group, block, multipliers[block], crossed_k, &sums);
+static void store_terms(const struct group* group, const struct tp_input_record* record) {
+  const size_t blocks = group->blocks, stride = group->block_stride;
+  const vu32* terms = group->terms;
+  const char* end = group->records + record->outlier;
+  for (char* to = group->records + record->scale; to != end; to += sizeof(uint32_t), terms++) {
+    FOR_EACH(block, LANES) {
+      if (block < blocks) {
+        memcpy(to + block * stride, (const uint32_t*)terms + block, sizeof(uint32_t));
+      }
     }
   }
-  store_terms(&group, family, scales, &sums);
 }
 
 // Fills whole blocks.
 TP_INLINE void widen(tp_element type, float* to, const char* from, size_t count) {
   size_t i = 0;
-  for (; i + LANES <= count; i += LANES) {
-    v_store(to + i, v_load_as(type, from + i * tp_type_bytes(type), LANES));
+  while (i + TP_BLOCK_K <= count) {
+    FOR_EACH(v, BLOCK_VECTORS) {
+      v_store(to + i, v_load_as(type, from + i * tp_type_bytes(type), LANES));
+      i += LANES;
+    }
   }
   for (; i < tp_align(count, TP_BLOCK_K); i += LANES) {
-    v_store(to + i,
-            i < count ? v_load_as(type, from + i * tp_type_bytes(type), count - i) : (vu32){0});
+    v_store(to + i, i < count
+                        ? v_load_as(type, from + i * tp_type_bytes(type), tp_min(count - i, LANES))
+                        : (vu32){0});
   }
 }
 
@@ -187,46 +215,91 @@ static void set_aside(char* outlier, float* values, size_t count) {
   uint32_t key = 0;
   FOR_EACH(lane, LANES) { key = keys[lane] > key ? keys[lane] : key; }
   float* value = values + (key & TP_OUTLIER_PLACE);
-  key |= v_load_splat(value)[0] & 0x80000000U;
+  key |= v_load_splat(value)[0] & sign_bit;
   memcpy(outlier, &key, sizeof(key));
   *value -= ((vf32)v_splat_u32(key & ~(uint32_t)TP_OUTLIER_PLACE))[0];
 }
 
+// Each stage ends in a long chain of results that wait for each other. So the groups of a few spans
+// go through it before any goes on, and their chains overlap.
+struct batch {
+  const struct tp_family* family;
+  struct tp_input_record record;
+  size_t block_stride;
+  size_t span_count;
+  size_t group_count;
+  float widened[BATCH_SPANS][SPAN_K];
+  struct group groups[BATCH_SPANS * SPAN_K / GROUP_K];
+};
+
 // `count` is at most SPAN_K.
-static void quantize_span(char* records, size_t block_stride, const struct tp_family* family,
-                          tp_element type, const char* from, size_t count) {
-  float widened[SPAN_K];
+static void add_span(struct batch* batch, char* records, tp_element type, const char* from,
+                     size_t count) {
+  const bool has_outliers = tp_has_outliers(batch->family);
   const float* values = (const float*)(const void*)from;
-  if (type != TP_F32 || count % TP_BLOCK_K != 0 || tp_has_outliers(family)) {
+  float* widened = batch->widened[batch->span_count++];
+  if (type != TP_F32 || count % TP_BLOCK_K != 0 || has_outliers) {
     FOR_FLOAT_TYPE(widen, type, widened, from, count);
     values = widened;
   }
-  for (size_t k = 0; tp_has_outliers(family) && k < count; k += TP_SUPERBLOCK_K) {
-    set_aside(records + k / TP_BLOCK_K * block_stride + tp_input_record_of(family).outlier,
-              widened + k, tp_min(count - k, TP_SUPERBLOCK_K));
+  for (size_t k = 0; has_outliers && k < count; k += TP_SUPERBLOCK_K) {
+    set_aside(records + k / TP_BLOCK_K * batch->block_stride + batch->record.outlier, widened + k,
+              tp_min(count - k, TP_SUPERBLOCK_K));
   }
   for (size_t k = 0; k < count; k += GROUP_K) {
-    quantize_group((struct group){records + k / TP_BLOCK_K * block_stride, block_stride, values + k,
-                                  tp_divide_up(tp_min(count - k, GROUP_K), TP_BLOCK_K)},
-                   family);
+    struct group* group = &batch->groups[batch->group_count++];
+    group->records = records + k / TP_BLOCK_K * batch->block_stride;
+    group->block_stride = batch->block_stride;
+    group->values = values + k;
+    group->blocks = tp_divide_up(tp_min(count - k, GROUP_K), TP_BLOCK_K);
   }
+}
+
+static void finish_batch(struct batch* batch) {
+  struct group* groups = batch->groups;
+  const size_t count = batch->group_count;
+  for (size_t i = 0; i < count; i++) {
+    find_extremes(&groups[i]);
+  }
+  for (size_t i = 0; i < count; i++) {
+    find_scales(&groups[i], batch->family->levels.highest_input);
+  }
+  for (size_t i = 0; i < count; i++) {
+    find_levels(&groups[i], batch->family);
+  }
+  for (size_t i = 0; i < count; i++) {
+    find_terms(&groups[i], batch->family, &batch->record);
+  }
+  for (size_t i = 0; i < count; i++) {
+    store_terms(&groups[i], &batch->record);
+  }
+  batch->span_count = batch->group_count = 0;
 }
 
 // The rows are the inner loop, since their records lie side by side.
 static void quantize(char* to, size_t block_stride, const struct tp_family* family,
                      const struct tp_rows* from) {
-  const size_t record_bytes = tp_input_record_of(family).bytes, size = tp_type_bytes(from->type);
+  struct batch batch;
+  batch.family = family;
+  batch.record = tp_input_record_of(family);
+  batch.block_stride = block_stride;
+  batch.span_count = batch.group_count = 0;
+  const size_t size = tp_type_bytes(from->type);
   for (size_t first = 0; first < from->columns; first += SPAN_K) {
     const size_t count = tp_min(from->columns - first, SPAN_K);
     for (size_t row = 0; row < from->rows; row++) {
       const char* values = from->data + row * from->stride + first * size;
-      for (size_t i = 0; row + 1 < from->rows && i < count * size; i += TP_CACHE_LINE) {
-        __builtin_prefetch(values + from->stride + i);
+      for (size_t i = 0; row + BATCH_SPANS < from->rows && i < count * size; i += TP_CACHE_LINE) {
+        __builtin_prefetch(values + BATCH_SPANS * from->stride + i);
       }
-      quantize_span(to + first / TP_BLOCK_K * block_stride + row * record_bytes, block_stride,
-                    family, from->type, values, count);
+      add_span(&batch, to + first / TP_BLOCK_K * block_stride + row * batch.record.bytes,
+               from->type, values, count);
+      if (batch.span_count == BATCH_SPANS) {
+        finish_batch(&batch);
+      }
     }
   }
+  finish_batch(&batch);
 }
 
 const struct tp_block_quantizer TP_FOR_ISA(tp_block_quantizer) = {quantize};
