@@ -3,6 +3,7 @@
 #include "python/binding/dlpack.h"
 #include "python/binding/numpy.h"
 #include "src/base/matrix.h"
+#include "src/packing/copy.h"
 
 // `letter` is NumPy's, which has none for bf16.
 static const struct {
@@ -121,6 +122,16 @@ bool broadcast(struct array* array, const struct shape* shape) {
 
 // ---- Copies ----
 
+// The library's strides count whole elements, forwards.
+static bool is_addressable(const struct array* array) {
+  const Py_ssize_t low_bits = element_bytes(array) - 1;
+  bool holds = ((uintptr_t)array->data & low_bits) == 0;
+  for (int axis = 0; axis < array->shape.rank; axis++) {
+    holds &= array->strides[axis] >= 0 && (array->strides[axis] & low_bits) == 0;
+  }
+  return holds;
+}
+
 TP_INLINE void copy_elements(size_t bytes, char* to, Py_ssize_t to_stride, const char* from,
                              Py_ssize_t from_stride, Py_ssize_t count) {
   for (Py_ssize_t i = 0; i < count; i++) {
@@ -128,8 +139,14 @@ TP_INLINE void copy_elements(size_t bytes, char* to, Py_ssize_t to_stride, const
   }
 }
 
-static void copy_axis(const struct array* to, char* target, const struct array* from,
-                      const char* source, int axis) {
+struct copy {
+  struct array to;
+  struct array from;
+  bool transposes;  // The last axis is contiguous in `to`, and the one before it in `from`.
+};
+
+static void copy_axis(const struct copy* copy, char* target, const char* source, int axis) {
+  const struct array *to = &copy->to, *from = &copy->from;
   const Py_ssize_t bytes = element_bytes(to);
   if (axis == to->shape.rank) {
     memcpy(target, source, bytes);
@@ -137,21 +154,51 @@ static void copy_axis(const struct array* to, char* target, const struct array* 
   }
   const Py_ssize_t count = size_at(to, axis), step = to->strides[axis], skip = from->strides[axis];
   const bool is_last = axis == to->shape.rank - 1;
-  if (is_last && step == bytes && skip == bytes) {
+  if (copy->transposes && axis == to->shape.rank - 2) {
+    const struct tp_matrix columns = tp_column_major(from->type, source, stride_at(from, -1));
+    tp_gather(target, step, to->type, &columns, count, size_at(to, -1));
+  } else if (is_last && step == bytes && skip == bytes) {
     memcpy(target, source, count * bytes);
   } else if (is_last && bytes == sizeof(float)) {  // A constant size makes each copy one move.
     copy_elements(sizeof(float), target, step, source, skip, count);
+  } else if (is_last && bytes == sizeof(uint16_t)) {
+    copy_elements(sizeof(uint16_t), target, step, source, skip, count);
   } else {
     for (Py_ssize_t i = 0; i < count; i++) {
-      copy_axis(to, target + i * step, from, source + i * skip, axis + 1);
+      copy_axis(copy, target + i * step, source + i * skip, axis + 1);
     }
   }
 }
 
+void swap_axes(struct array* array, int first, int second) {
+  const Py_ssize_t size = array->shape.sizes[first], stride = array->strides[first];
+  array->shape.sizes[first] = array->shape.sizes[second];
+  array->strides[first] = array->strides[second];
+  array->shape.sizes[second] = size;
+  array->strides[second] = stride;
+}
+
+// Reorders both arrays' axes so that `last` is contiguous in `array`, if it or an earlier one is.
+static bool move_contiguous_axis(struct copy* copy, const struct array* array, int last) {
+  enum { SHORTEST = 8 };  // Less than a vector does not repay transposing.
+  for (int axis = last; axis >= 0; axis--) {
+    if (size_at(array, axis) >= SHORTEST && array->strides[axis] == element_bytes(array)) {
+      swap_axes(&copy->to, axis, last);
+      swap_axes(&copy->from, axis, last);
+      return true;
+    }
+  }
+  return false;
+}
+
 void copy_array(const struct array* to, const struct array* from) {
   if (count_elements(to) != 0) {
+    struct copy copy = {*to, *from, false};
+    copy.transposes = move_contiguous_axis(&copy, &copy.to, to->shape.rank - 1) &&
+                      is_addressable(to) && is_addressable(from) &&
+                      move_contiguous_axis(&copy, &copy.from, to->shape.rank - 2);
     PyThreadState* const state = PyEval_SaveThread();
-    copy_axis(to, to->data, from, from->data, 0);
+    copy_axis(&copy, to->data, from->data, 0);
     PyEval_RestoreThread(state);
   }
 }
@@ -172,16 +219,6 @@ bool make_dense(struct array* array) {
   }
   PyMem_Free(old.copy);
   return array->copy != NULL;
-}
-
-// The library's strides count whole elements, forwards.
-static bool is_addressable(const struct array* array) {
-  const Py_ssize_t low_bits = element_bytes(array) - 1;
-  bool holds = ((uintptr_t)array->data & low_bits) == 0;
-  for (int axis = 0; axis < array->shape.rank; axis++) {
-    holds &= array->strides[axis] >= 0 && (array->strides[axis] & low_bits) == 0;
-  }
-  return holds;
 }
 
 // The bytes from row to row, or -1 if they vary.
@@ -321,10 +358,14 @@ bool take_per_column(struct call* call, PyObject* object, const char* name, size
   return true;
 }
 
+// PyTorch parses sizes faster as separate arguments, but a scalar needs its empty tuple.
 static PyObject* new_tensor(PyObject* like, const struct shape* shape) {
   PyObject* sizes = to_tuple(shape);
-  PyObject* tensor =
-      sizes != NULL ? PyObject_CallMethodObjArgs(like, new_empty_name, sizes, NULL) : NULL;
+  PyObject* new_empty = sizes != NULL ? PyObject_GetAttr(like, new_empty_name) : NULL;
+  PyObject* tensor = new_empty == NULL  ? NULL
+                     : shape->rank == 0 ? PyObject_CallFunctionObjArgs(new_empty, sizes, NULL)
+                                        : PyObject_CallObject(new_empty, sizes);
+  Py_XDECREF(new_empty);
   Py_XDECREF(sizes);
   return tensor;
 }

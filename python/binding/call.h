@@ -65,6 +65,7 @@ bool fail_on_shape(const struct array* array, const char* relation, const struct
 
 bool same_shape(const struct shape* a, const struct shape* b);
 bool broadcast(struct array* array, const struct shape* shape);
+void swap_axes(struct array* array, int first, int second);
 
 // The product of all sizes but the last.
 size_t count_rows(const struct shape* shape);

@@ -8,15 +8,58 @@
 #include "src/base/matrix.h"
 #include "src/base/pool.h"
 
+// a is [...][m][k] and b is [...][k][n], with the same leading axes. The result c is dense.
 struct batch {
-  const struct array* a;
-  const struct array* b;
+  struct array* a;
+  struct array* b;
   const struct array* c;
   size_t m, n, k;
   size_t count;
   size_t shares;
   atomic_bool has_failed;
 };
+
+// ---- Fewer and better products ----
+
+// Matrices of a that share one b, and whose rows are evenly spaced, become one taller matrix.
+static void join_rows(struct batch* batch) {
+  struct array *a = batch->a, *b = batch->b;
+  const int rows = a->shape.rank - 2;
+  for (int axis = rows - 1; axis >= 0; axis--) {
+    if (size_at(a, axis) > 1) {
+      const Py_ssize_t stride = batch->m > 1 ? a->strides[rows] : a->strides[axis];
+      if (b->strides[axis] != 0 || a->strides[axis] != stride * (Py_ssize_t)batch->m) {
+        return;
+      }
+      a->strides[rows] = stride;
+      batch->m *= size_at(a, axis);
+      batch->count /= size_at(a, axis);
+      a->shape.sizes[axis] = b->shape.sizes[axis] = 1;
+    }
+  }
+}
+
+// Turns a @ b into b.T @ a.T. That leaves the result as it is, if it is one row or one column.
+static void transpose(struct batch* batch) {
+  struct array *a = batch->a, *b = batch->b;
+  swap_axes(a, a->shape.rank - 2, a->shape.rank - 1);
+  swap_axes(b, b->shape.rank - 2, b->shape.rank - 1);
+  *batch = (struct batch){b, a, batch->c, batch->n, batch->m, batch->k, .count = batch->count};
+}
+
+// A vector is best on the left, unless the matrix then has contiguous columns.
+static void simplify(struct batch* batch) {
+  join_rows(batch);
+  if (batch->n == 1) {
+    transpose(batch);
+    join_rows(batch);
+  }
+  if (batch->m == 1 && stride_at(batch->b, -2) == 1) {
+    transpose(batch);
+  }
+}
+
+// ---- The products ----
 
 static struct tp_matrix matrix_at(const struct array* array, size_t index) {
   const char* data = array->data;
@@ -27,18 +70,47 @@ static struct tp_matrix matrix_at(const struct array* array, size_t index) {
   return tp_strided(array->type, data, stride_at(array, -2), stride_at(array, -1));
 }
 
+TP_INLINE double element_at(enum tp_type type, const struct tp_matrix* x, size_t i, size_t j) {
+  const size_t at = i * x->row_stride + j * x->column_stride;
+  return type == TP_F32 ? ((const float*)x->data)[at] : ((const double*)x->data)[at];
+}
+
+// For f32 or f64 matrices so small that tp_gemm() would take longer to check and plan them.
+TP_INLINE void multiply_tiny(enum tp_type type, const struct batch* batch,
+                             const struct tp_matrix* a, const struct tp_matrix* b, void* c) {
+  for (size_t i = 0; i < batch->m; i++) {
+    for (size_t j = 0; j < batch->n; j++) {
+      double sum = 0;
+      for (size_t k = 0; k < batch->k; k++) {
+        sum += element_at(type, a, i, k) * element_at(type, b, k, j);
+      }
+      if (type == TP_F32) {
+        ((float*)c)[i * batch->n + j] = (float)sum;
+      } else {
+        ((double*)c)[i * batch->n + j] = sum;
+      }
+    }
+  }
+}
+
 static enum xnn_status multiply(const struct batch* batch, size_t first, size_t end,
                                 pthreadpool_t threads) {
-  const size_t m = batch->m, n = batch->n, bytes = m * n * tp_type_bytes(batch->c->type);
+  enum { TINY_WORK = 256 };  // In multiply-adds and stores.
+  const enum tp_type type = batch->c->type;
+  const size_t m = batch->m, n = batch->n, bytes = m * n * tp_type_bytes(type);
+  const bool is_tiny = tp_size_product(m * n, batch->k + 1) <= TINY_WORK;
   for (size_t i = first; i < end; i++) {
     const struct tp_matrix a = matrix_at(batch->a, i), b = matrix_at(batch->b, i);
-    // One row by contiguous columns is faster as the transposed product, which is laid out alike.
-    const bool swaps = m == 1 && b.row_stride == 1;
-    const struct tp_step steps[] = {
-        swaps ? tp_product(tp_transposed(&b), tp_transposed(&a), batch->k)
-              : tp_product(a, b, batch->k),
-        tp_store(tp_row_major(batch->c->type, batch->c->data + i * bytes, swaps ? 1 : n))};
-    TP_TRY(tp_gemm(swaps ? n : m, swaps ? 1 : n, steps, 2, 0, threads));
+    void* c = batch->c->data + i * bytes;
+    if (is_tiny && a.type == TP_F32 && b.type == TP_F32) {
+      multiply_tiny(TP_F32, batch, &a, &b, c);
+    } else if (is_tiny && a.type == TP_F64 && b.type == TP_F64) {
+      multiply_tiny(TP_F64, batch, &a, &b, c);
+    } else {
+      const struct tp_step steps[] = {tp_product(a, b, batch->k),
+                                      tp_store(tp_row_major(type, c, n))};
+      TP_TRY(tp_gemm(m, n, steps, 2, 0, threads));
+    }
   }
   return xnn_status_success;
 }
@@ -65,6 +137,8 @@ static enum xnn_status multiply_all(struct batch* batch, pthreadpool_t threads) 
   }
   return multiply(batch, done, batch->count, threads);
 }
+
+// ---- Shapes ----
 
 // The size of an axis that counts from the end, or 1 if there is no such axis.
 static Py_ssize_t padded_size(const struct array* array, int axis) {
@@ -118,13 +192,8 @@ PyObject* matmul(struct call* call, PyObject* args) {
   const size_t rows = count_rows(&a->shape);
   enum xnn_status status = xnn_status_success;
   if (rows != 0 && batch.n != 0) {
-    struct tp_matrix joined;
-    if (b_rank <= 2 && a_rank > 2 && is_matrix(a) &&
-        as_matrix(a, &joined)) {  // One taller product.
-      a->strides[a_rank - 2] = (Py_ssize_t)(joined.row_stride * tp_type_bytes(a->type));
-      batch.m = rows;
-    }
     batch.count = rows / batch.m;
+    simplify(&batch);
     WITHOUT_GIL(status, multiply_all(&batch, threads));
   }
   return succeeded(status) ? Py_NewRef(batch.c->object) : NULL;

@@ -132,6 +132,11 @@ def test_linear_in_f64():
         ((3, 1, 7), (7, 4)),
         ((2, 1, 5, 7), (3, 7, 4)),
         ((131, 9, 7), (131, 7, 4)),
+        ((131, 3, 4), (131, 4, 2)),
+        ((20, 33), (33,)),
+        ((20, 33), (2, 3, 33, 1)),
+        ((2, 1, 20, 33), (2, 3, 33, 1)),
+        ((2, 3, 1, 33), (2, 1, 33, 20)),
     ],
 )
 def test_matmul(a, b):
@@ -180,6 +185,15 @@ def test_softmax_and_norms():
         assert_near(tilepack.rms_norm(a, w), expected)
     repeated = np.broadcast_to(weight, (4, 21))
     assert_near(tilepack.softmax(repeated), softmax(repeated))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_any_order_of_axes(dtype):
+    x, layer = normal(3, 1, 37, 21, dtype=dtype), tilepack.Linear(normal(21, 21))
+    for order in itertools.permutations(range(4)):
+        permuted = x.transpose(order).copy().transpose(np.argsort(order))
+        assert np.array_equal(tilepack.softmax(permuted), tilepack.softmax(x))
+        assert np.array_equal(layer(x, out=permuted), layer(x))
 
 
 def attention(q, k, v, mask=None, causal=False, scale=None, window=None, softcap=None, sinks=None):

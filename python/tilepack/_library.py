@@ -67,7 +67,7 @@ def as_array(value: Array) -> Array:
                 "a tensor requires a gradient, which Tilepack does not compute: "
                 "detach it, or use torch.no_grad()"
             )
-        return value.resolve_neg()
+        return value.resolve_neg() if value.is_neg() else value
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError("Tilepack does not take masked arrays")
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
