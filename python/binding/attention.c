@@ -19,14 +19,16 @@ static struct tp_tensor as_tensor(const struct array* array) {
 static bool take_mask(struct call* call, PyObject* object, const struct shape* scores,
                       struct tp_tensor* tensor) {
   struct array* mask = take(call, object, "mask");
-  if (mask == NULL) {
+  if (mask == NULL || !broadcast(mask, scores)) {
     return false;
   }
-  // Only the keys must be contiguous, so a copy is made before the other axes repeat.
-  struct shape spread = mask->shape.rank != 0 ? mask->shape : (struct shape){1, {1}};
-  Py_ssize_t* keys = &spread.sizes[spread.rank - 1];
-  *keys = *keys == 1 ? scores->sizes[3] : *keys;
-  if (!broadcast(mask, &spread) || !make_rows_contiguous(mask) || !broadcast(mask, scores)) {
+  // Only the keys must be contiguous, so a copy leaves out the other axes that repeat.
+  for (int axis = 0; axis < 3; axis++) {
+    if (mask->strides[axis] == 0 && size_at(mask, axis) > 1) {
+      mask->shape.sizes[axis] = 1;
+    }
+  }
+  if (!make_rows_contiguous(mask) || !broadcast(mask, scores)) {
     return false;
   }
   *tensor = as_tensor(mask);

@@ -4,6 +4,7 @@ import copy
 import itertools
 import math
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -171,7 +172,7 @@ def test_empty_sizes():
         assert function(normal(0, 3)).shape == (0, 3) and function(normal(3, 0)).shape == (3, 0)
     q, none = normal(1, 2, 3, 4), normal(1, 2, 0, 4)
     assert np.array_equal(tilepack.attention(q, none, none), np.zeros_like(q))
-    assert tilepack.attention(none, q, q).shape == none.shape
+    assert tilepack.attention(none, q, q, np.ones((0, 3), bool)).shape == none.shape
 
 
 def test_softmax_and_norms():
@@ -228,6 +229,16 @@ def test_attention(options):
     q, k, v = normal(2, 4, 5, 8), normal(2, 2, 7, 8), normal(1, 2, 7, 6)
     for arrays in zip(layouts(q), layouts(k), layouts(v), strict=True):
         assert_near(tilepack.attention(*arrays, **options), attention(q, k, v, **options))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_broadcast_mask_is_not_copied_whole(dtype):
+    q, row = normal(1, 2, 500, 1), normal(1000, dtype=dtype)[::2]
+    tracemalloc.start()
+    result = tilepack.attention(q, q, q, np.broadcast_to(row, (1, 2, 500, 500)))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100_000 and np.array_equal(result, tilepack.attention(q, q, q, row))
 
 
 LAYER, X, Q = tilepack.Linear(normal(3, 4)), normal(2, 4), normal(1, 2, 3, 4)

@@ -44,8 +44,12 @@ _NDARRAY, _FLOAT32, _FLOAT64 = np.ndarray, np.dtype(np.float32), np.dtype(np.flo
 def _as_single(value: Array) -> Array:
     """For small operands such as a mask, which NumPy makes f64 unless it is told otherwise."""
     value = as_array(value)
-    is_wide = type(value) is _NDARRAY and value.dtype.char == "d"
-    return value.astype(np.float32) if is_wide else value
+    if type(value) is not _NDARRAY or value.dtype.char != "d":
+        return value
+    if 0 not in value.strides:
+        return value.astype(np.float32)
+    once = value[tuple(slice(None if stride else 1) for stride in value.strides)]
+    return np.broadcast_to(once.astype(np.float32), value.shape)
 
 
 class Linear:
@@ -178,13 +182,8 @@ def attention(
         sinks = as_array(sinks)
         sinks = sinks.astype(np.float32) if isinstance(sinks, np.ndarray) else sinks.float()
     check_precision(precision)
-    q, k, v, mask, fast = (
-        as_array(q),
-        as_array(k),
-        as_array(v),
-        _as_single(mask),
-        precision != "exact",
-    )
+    q, k, v, mask = as_array(q), as_array(k), as_array(v), _as_single(mask)
+    fast = precision != "exact"
     return core.attention(
         q, k, v, mask, causal, scale or 0, window or 0, softcap or 0, sinks, fast, False
     )
