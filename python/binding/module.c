@@ -20,8 +20,15 @@ static PyObject* connect_torch(PyObject* module, PyObject* args) {
   return connect_torch_tensors(exchange_api) ? Py_NewRef(Py_None) : NULL;
 }
 
-static bool is_at(PyObject* list, Py_ssize_t index, const PyObject* object) {
-  return index < PyList_Size(list) && PyList_GetItem(list, index) == object;
+struct cursor {
+  PyObject* list;
+  Py_ssize_t size;
+  Py_ssize_t next;
+};
+
+static bool is_next(struct cursor* cursor, const PyObject* object) {
+  const Py_ssize_t index = cursor->next++;
+  return index < cursor->size && PyList_GetItem(cursor->list, index) == object;
 }
 
 // It only compares addresses. Python would touch every object, and few of them are in cache.
@@ -31,20 +38,20 @@ static PyObject* still_hold(PyObject* module, PyObject* args) {
   if (!PyArg_ParseTuple(args, "O!O!", &PyList_Type, &containers, &PyList_Type, &contents)) {
     return NULL;
   }
-  Py_ssize_t next = 0;
+  struct cursor cursor = {contents, PyList_Size(contents), 0};
   bool is_same = true;
   for (Py_ssize_t i = 0; is_same && i < PyList_Size(containers); i++) {
     PyObject *container = PyList_GetItem(containers, i), *value;
     if (PyList_Check(container)) {
       for (Py_ssize_t j = 0; j < PyList_Size(container); j++) {
-        is_same &= is_at(contents, next++, PyList_GetItem(container, j));
+        is_same &= is_next(&cursor, PyList_GetItem(container, j));
       }
     } else {
       for (Py_ssize_t at = 0; PyDict_Next(container, &at, NULL, &value);) {
-        is_same &= is_at(contents, next++, value);
+        is_same &= is_next(&cursor, value);
       }
     }
-    is_same &= is_at(contents, next++, container);
+    is_same &= is_next(&cursor, container);
   }
   return PyBool_FromLong(is_same);
 }

@@ -1,11 +1,14 @@
 """A replayed block gives what its own code would, also after anything changes."""
 
 import copy
+import math
 import pickle
+import random
 import weakref
 
 import pytest
 import torch
+import torch.nn.functional as F
 import transformers
 from test_models import IDS, LEFT_PADDED, MODELS, RIGHT_PADDED, make
 from torch import nn
@@ -141,3 +144,121 @@ def test_copies_and_unpacking_leave_no_replay_behind():
     replay = weakref.ref(*model.model.layers[0].forward.replays.values())
     model.state_dict()
     assert replay() is None
+
+
+# ---- Blocks that a user wrote ----
+
+SCALE, LOG = 2.0, []
+
+
+def halve(x):
+    return x / 2
+
+
+class Own(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.heads, self.order = nn.Linear(8, 24), 2, torch.tensor([2, 0, 1])
+        self.calls, self.counter, self.options = 0, iter(range(9)), {"scale": 1}
+        self.register_buffer("total", torch.zeros(()))
+        self.register_buffer("sparse", torch.eye(8).to_sparse())
+
+    def split(self, x):
+        return [part.view(2, 3, self.heads, -1) for part in self.a(x).chunk(3, -1)]
+
+    def forward(self, x):
+        q, k, v = self.split(halve(x[:, self.order]))
+        weights = F.softmax(q @ k.mT * SCALE / math.sqrt(q.size(-1)), -1)
+        return F.interpolate(weights @ v, scale_factor=1.7, mode="bilinear").flatten(1)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("kind", [Own, lambda: nn.Sequential(nn.Linear(8, 8), nn.ReLU())])
+def test_a_small_model_is_replayed_whole(kind, mode, monkeypatch):
+    model, (x, other) = optimize(kind().eval()), torch.randn(2, 2, 3, 8)
+    with mode():
+        expected = model(other)
+        for _ in range(3):
+            model(x.clone())
+        monkeypatch.setitem(globals(), "UNRELATED", 1)
+        assert torch.equal(model(other), expected) and model.forward.replays
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x, patch: patch.setitem(globals(), "SCALE", 9.0),
+        lambda x, patch: patch.setitem(globals(), "halve", torch.sin),
+        lambda x, patch: patch.setattr(halve, "__code__", (lambda x: x * 3).__code__),
+        lambda x, patch: patch.setattr(Own, "split", lambda self, x: [x.view(2, 3, 2, 4)] * 3),
+        lambda x, _: setattr(x, "order", torch.tensor([0, 0, 1])),
+        lambda x, _: x.order.fill_(1),
+    ],
+)
+def test_changes_to_own_code_take_effect(change, monkeypatch):
+    original, x = Own().eval(), torch.randn(2, 3, 8)
+    model = optimize(copy.deepcopy(original))
+    before = warm_up(model, x=x)
+    for each in model, original:
+        change(each, monkeypatch)
+    assert_close(model(x), original(x))
+    assert not torch.allclose(model(x)[0], before, atol=1e-3)
+
+
+def count(self, x):
+    self.calls += 1
+    return self.a(x) * self.calls
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        count,
+        lambda self, x: self.a(x) * next(self.counter),
+        lambda self, x: self.a(x) * self.options["scale"],
+        lambda self, x: self.a(x) * self.total.add_(1),
+        lambda self, x: self.a(x) * len(LOG),
+        lambda self, x, log=LOG: self.a(x) * len(log),
+        lambda self, x: self.a(x) * random.random(),
+        lambda self, x: self.a(x) * torch.rand(1),
+        lambda self, x: self.a(x) if x.sum() > 0 else x,
+        lambda self, x: self.a(x)[x[:, 0] > 0],
+        lambda self, x: self.a(x).max(-1),
+        lambda self, x: self.a(torch.mm(self.sparse, x)).to_sparse(),
+    ],
+)
+def test_own_code_that_does_more_than_compute_always_runs(forward):
+    original, results = type("Odd", (Own,), {"forward": forward})().eval(), []
+    for model in optimize(type(original)().eval()), original:
+        model.a.load_state_dict(original.a.state_dict())
+        torch.manual_seed(1), random.seed(1), LOG.clear(), results.append([])
+        for step in range(6):
+            LOG.append(step), model.options.update(scale=step)
+            results[-1].append(model(torch.randn(8, 8) + (-1) ** step))
+    assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+def test_an_input_is_not_taken_for_a_tensor_that_the_block_holds():
+    model = type("Shifted", (Own,), {"forward": lambda self, x: x + self.total})()
+    optimize(model.eval())
+    for _ in range(4):
+        model(model.total)
+    assert model(torch.tensor(3.0)) == 3
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="later releases lack TorchScript")
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_scripted_layer_inside_a_model():
+    model = nn.Sequential(nn.Linear(8, 8), torch.jit.script(nn.Linear(8, 8))).eval()
+    x = torch.randn(2, 8)
+    expected = model(x)[0]
+    assert_close(warm_up(optimize(model), input=x), expected)
+
+
+def test_state_that_keeps_changing_is_seldom_recorded():
+    model, x, recordings = optimize(Own().eval()), torch.randn(2, 3, 8), 0
+    for step in range(40):
+        model.calls = step
+        model(x)
+        recordings += bool(model.forward.replays)
+    assert 0 < recordings <= 4

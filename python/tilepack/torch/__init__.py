@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from tilepack._library import Precision, check_precision, connect_torch
-from tilepack.torch import _formulas, _forward, _recording, _replay, _weights
+from tilepack.torch import _formulas, _forward, _replay, _weights
 from tilepack.torch._absent import make_appear
 from tilepack.torch._scope import Settings
 
@@ -48,8 +48,7 @@ def optimize(
 
     settings = Settings(precision)
     inside_skipped = {inner for module in skipped for inner in module.modules()}
-    lists = (x for x in model.modules() if isinstance(x, nn.ModuleList | nn.Sequential))
-    blocks = {block for repeated in lists for block in repeated.children()}
+    blocks = _replay.find_blocks(model)
     for module in model.modules():
         if module in inside_skipped:
             vars(module)["forward"] = _forward.SkippedForward(module, settings)
@@ -145,11 +144,7 @@ def _choose_forward(
         dtype = next((x.dtype for x in module.parameters()), torch.float32)
         if _formulas.recognize(module, dtype):
             return _forward.FormulaForward(module, settings)
-    if (
-        is_block
-        and module._modules
-        and _recording.package_of(kind.__module__) in _recording.TRUSTED
-    ):
+    if is_block:
         return _replay.BlockForward(module, settings)
     # A scope costs a little, and is already open unless the module is called by itself.
     has_work = module._modules or module._parameters or not kind.__module__.startswith("torch.nn")

@@ -19,7 +19,8 @@ Function = Callable[..., Any]
 # PyTorch promises nothing of these, so their absence should show here and not inside a model.
 _PRIVATE = """_swap_tensor_impl _storage_Use_Count _DisableFuncTorch _DisableTorchDispatch
     _is_any_autocast_enabled _len_torch_dispatch_stack _len_torch_function_stack _is_tracing
-    _are_functorch_transforms_active DisableTorchFunction DisableTorchFunctionSubclass"""
+    _are_functorch_transforms_active DisableTorchFunction DisableTorchFunctionSubclass
+    _dispatch_has_kernel_for_dispatch_key"""
 _missing = [name for name in _PRIVATE.split() if not hasattr(torch._C, name)]
 _missing += [name for name in ("_make_wrapper_subclass", "_use_count") if not hasattr(Tensor, name)]
 if _missing:

@@ -18,12 +18,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tilepack._library import core
 from tilepack.torch._absent import Absent, Function, leaves, local, methods
+from tilepack.torch._own_code import TRUSTED, package_of
 from tilepack.torch._pending import finish_products
 
-# The layers of these packages only compute. Anyone else's code may count, log or draw lots.
-TRUSTED = ("torch", "transformers", "kernels")
 _HARMLESS = "tilepack abc collections contextlib enum functools inspect os typing".split()
 
+_COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
 _UNREPEATABLE = {
     torch.Tag.data_dependent_output,
     torch.Tag.dynamic_output_shape,
@@ -36,8 +36,9 @@ _IGNORE_LENGTH = methods("dtype device ndim dim") | {
 }
 
 
-def package_of(name: str | None) -> str:
-    return (name or "").partition(".")[0]
+def is_dense(x: Tensor) -> bool:
+    """Whether a tensor is all in its storage and strides."""
+    return x.is_cpu and x.layout is torch.strided and not (x.is_nested or x.is_quantized)
 
 
 def is_cache(value: Any) -> bool:
@@ -59,8 +60,14 @@ def _flush() -> None:
     local.scope.flush()
 
 
+def _is_repeatable(func: Any, args: Any) -> bool:
+    if func is torch.ops.aten.index.Tensor:  # Only a mask makes its shape depend on values.
+        return all(x is None or x.dtype in (torch.int32, torch.int64) for x in args[1])
+    return func.namespace == "aten" and _UNREPEATABLE.isdisjoint(func.tags)
+
+
 def _geometry(x: Tensor) -> tuple[Any, ...]:
-    return x.dtype, x.is_neg(), x.storage_offset(), tuple(x.shape), x.stride()
+    return x.dtype, (x.is_neg(), x.is_conj()), x.storage_offset(), tuple(x.shape), x.stride()
 
 
 def _storage(x: Tensor) -> StorageWeakRef:
@@ -147,19 +154,24 @@ class _Operators(TorchDispatchMode):
         kwargs = kwargs or {}
         if (recording := local.recording) is None:
             return func(*args, **kwargs)
-        with self:  # In inference mode, operators arrive whole that are made of others.
-            if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
-                return result
+        # In inference mode, operators arrive whole that are made of others. func.decompose() would
+        # prefer the compiler's Python versions of them, which are slower and round differently.
+        if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE):
+            with self:
+                return func._op_dk(_COMPOSITE, *args, **kwargs)
         result = func(*args, **kwargs)
-        recording.void_if(not _UNREPEATABLE.isdisjoint(func.tags) or func.namespace != "aten")
-        recording.void_if(any(issubclass(kind, Absent) for kind in types))
+        with torch._C.DisableTorchFunction():
+            recording.void_if(not _is_repeatable(func, args))
+            tensors = [x for x in leaves((args, kwargs, result)) if isinstance(x, Tensor)]
+            recording.void_if(any(isinstance(x, Absent) or not is_dense(x) for x in tensors))
         if not recording.is_void:
             recording.note_operator(func, args, kwargs, result)
         return result
 
 
 class Recording:
-    def __init__(self, inputs: list[Any]) -> None:
+    def __init__(self, inputs: list[Any], own_codes: set[types.CodeType]) -> None:
+        self.own_codes = own_codes
         self.is_void = False
         self.lines: list[tuple[str, set[str]]] = []  # Each with the variables that it reads.
         self.reads: set[str] = set()
@@ -217,6 +229,8 @@ class Recording:
             if view[2] == base[2]:
                 return name if view == base else f"{name}.as_strided{view[3:]}"
             return f"{name}.as_strided(*{view[3:]}, {offset})"
+        # Another kind of container would keep this call's tensors for ever.
+        self.void_if(any(isinstance(x, Tensor) and x is not value for x in leaves(value)))
         self.constants[name := f"c{len(self.constants)}"] = value
         return name
 
@@ -254,7 +268,8 @@ class Recording:
             self.void_if(
                 any(isinstance(x, Tensor) for x in (args[1], *(s[2:] and s[2] for s in args[3])))
             )
-        self._note(kernel, args, {}, [result])
+        if not self.is_void:
+            self._note(kernel, args, {}, [result])
         return result
 
     def update_cache(self, cache: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -273,7 +288,7 @@ class Recording:
         return result
 
     def _see_call(self, frame: types.FrameType, event: str, argument: Any) -> None:
-        if event != "call" or local.recording is not self:
+        if event != "call" or local.recording is not self or frame.f_code in self.own_codes:
             return
         package = package_of(frame.f_globals.get("__name__"))
         if package not in TRUSTED:
@@ -298,13 +313,17 @@ class Recording:
             for _, cache, description, _ in self.caches.values():
                 cache.__class__ = description[0]
                 self.void_if(describe_cache(cache) != description)
-        for x in leaves(result):
-            is_own = (
-                type(x) is Tensor and _storage(x) in self.variables and id(x) not in self.growing
-            )
-            self.void_if(not (x is None or is_own))
-        self.lines.append((f"return {self._spell(result)}", self.reads))
+        self.void_if(not all(x is None or self._is_own(x) for x in leaves(result)))
+        if not self.is_void:
+            self.lines.append((f"return {self._spell(result)}", self.reads))
         return result
+
+    def is_variable(self, x: Tensor) -> bool:
+        """Whether x lies in the memory of an input or of a result."""
+        return is_dense(x) and _storage(x) in self.variables
+
+    def _is_own(self, x: Any) -> bool:
+        return type(x) is Tensor and self.is_variable(x) and id(x) not in self.growing
 
     def _statements(self) -> Iterator[str]:
         last_read = {name: i for i, (_, reads) in enumerate(self.lines) for name in reads}

@@ -18,23 +18,17 @@ from torch.utils._pytree import tree_map_only
 from tilepack._library import core
 from tilepack.torch._absent import Function, leaves, local
 from tilepack.torch._forward import Forward, SkippedForward
+from tilepack.torch._own_code import CONSTANTS, OwnCode, package_of
 from tilepack.torch._pending import finish_products, without_gradient
-from tilepack.torch._recording import (
-    Recording,
-    describe_cache,
-    is_cache,
-    is_growing_mask,
-    package_of,
-)
+from tilepack.torch._recording import Recording, describe_cache, is_cache, is_dense, is_growing_mask
 from tilepack.torch._scope import Settings, is_transformed
 from tilepack.torch._weights import PACK
 
-# A recording costs about as much as two replays save. A void one is tried again now and then.
+# A recording costs what a few replays save. A void one is tried again now and then.
 _CALLS_BEFORE_RECORDING = 2
 _CALLS_BETWEEN_TRIES = 200
 _MOST_SHAPES = 1024
 
-_CONSTANTS = (type(None), bool, int, float, str)
 _UNUSED_BY_FORWARD = {name for name in vars(nn.Module()) if "hooks" in name}
 _UNUSED_BY_FORWARD -= {"_forward_hooks", "_forward_pre_hooks"}
 
@@ -82,6 +76,7 @@ class _Replays(dict[Any, Function]):
     def __init__(self, block: nn.Module) -> None:
         self.code: _Watch | None = _current_code()
         self.code.add(nn.functional, with_inner=False)
+        self.own_code = OwnCode(block)
         self.state = _Watch()
         self.tensors: list[Tensor] = []
         for owner in (_global_forward_hooks, _global_forward_pre_hooks, *block.modules()):
@@ -89,7 +84,7 @@ class _Replays(dict[Any, Function]):
         for value in list(self.state.contents):
             if isinstance(value, Tensor) and PACK in vars(value):
                 vars(value)[PACK].users[id(self)] = self
-            elif isinstance(value, Tensor) and value.layout is torch.strided:
+            elif isinstance(value, Tensor) and is_dense(value):
                 self.tensors.append(value)
             elif package_of(type(value).__module__) == "transformers":  # A configuration.
                 self.state.add(value)
@@ -97,6 +92,8 @@ class _Replays(dict[Any, Function]):
 
     def are_valid(self) -> bool:
         if self.code is not _current_code() or not self.state.holds():
+            return False
+        if any(read() is not value for read, value in self.own_code.facts):
             return False
         return list(map(Tensor.data_ptr, self.tensors)) == self.addresses
 
@@ -119,13 +116,13 @@ class _Replays(dict[Any, Function]):
 def _describe(value: Any, has_cache: bool) -> Any:
     """What a replay may assume of an argument. It raises TypeError for one of an unknown kind."""
     kind = type(value)
-    if kind is Tensor and value.is_cpu and value.layout is torch.strided and not value.is_nested:
+    if kind is Tensor and is_dense(value):
         if has_cache and is_growing_mask(value):
             return value.dtype, len(value)
-        return value.dtype, value.shape, value.stride(), value.is_neg()
+        return value.dtype, value.shape, value.stride(), value.is_neg(), value.is_conj()
     if kind is tuple:
         return tuple(
-            [(type(x), x) if type(x) in _CONSTANTS else _describe(x, has_cache) for x in value]
+            [(type(x), x) if type(x) in CONSTANTS else _describe(x, has_cache) for x in value]
         )
     if is_cache(value):
         return describe_cache(value)
@@ -136,6 +133,7 @@ class BlockForward(Forward):
     def __init__(self, module: nn.Module, settings: Settings) -> None:
         super().__init__(module, settings)
         self.calls: dict[Any, int] = {}
+        self.calls_before_recording = _CALLS_BEFORE_RECORDING
         self.replays: _Replays | None = None
 
     def __reduce__(self) -> Any:
@@ -152,8 +150,10 @@ class BlockForward(Forward):
                     key = *kwargs, _describe((*args, *kwargs.values()), has_cache)
                 except TypeError:
                     key = None
-                if replays and (replay := replays.get(key)) and replays.are_valid():
-                    return self._without_autograd(inputs, replay, *inputs)
+                if replays and (replay := replays.get(key)):
+                    if replays.are_valid():
+                        return self._without_autograd(inputs, replay, *inputs)
+                    self._start_over()
             if key is not None and self._is_due(key) and self._can_record():
                 return self._without_autograd(inputs, self._record, key, inputs, args, kwargs)
         result = self.__wrapped__(*args, **kwargs)
@@ -172,17 +172,22 @@ class BlockForward(Forward):
             Tensor, lambda x: without_gradient(x.detach()) if x.is_floating_point() else x, result
         )
 
+    def _start_over(self) -> None:
+        """Waits longer each time, or state that keeps changing would be recorded without end."""
+        self.replays = None
+        self.calls_before_recording = min(2 * self.calls_before_recording, _CALLS_BETWEEN_TRIES - 1)
+
     def _is_due(self, key: Any) -> bool:
-        if self.replays is not None and key in self.replays:  # They are out of date.
-            self.replays = None
         if len(self.calls) > _MOST_SHAPES:
             self.calls.clear()
         calls = self.calls.get(key, 0)
         self.calls[key] = (calls + 1) % _CALLS_BETWEEN_TRIES
-        return calls == _CALLS_BEFORE_RECORDING and len(self.replays or ()) < _MOST_SHAPES
+        return calls == self.calls_before_recording and len(self.replays or ()) < _MOST_SHAPES
 
     def _can_record(self) -> bool:
-        if sys.getprofile() or _global_forward_hooks or _global_forward_pre_hooks:
+        if sys.getprofile() or sys.gettrace():  # A profiler or a debugger is to see the code run.
+            return False
+        if _global_forward_hooks or _global_forward_pre_hooks:
             return False
         inner = list(self.module.modules())[1:]
         if any(type(vars(x).get("forward")) is SkippedForward for x in inner):
@@ -195,10 +200,31 @@ class BlockForward(Forward):
             replays = self.replays
             if replays is None or not replays.are_valid():
                 replays = self.replays = _Replays(self.module)
-            recording = Recording(inputs)
+            recording = Recording(inputs, replays.own_code.codes)
+            recording.void_if(not replays.own_code.only_computes)
+            # A tensor of the block's that is also an input could not be told from that input.
+            recording.void_if(any(map(recording.is_variable, replays.tensors)))
         result = recording.run(self.__wrapped__, args, kwargs)
         with torch._C.DisableTorchFunction():
             if not recording.is_void and replays.are_valid():
                 replays.add(key, recording)
                 self.calls.pop(key, None)
         return result
+
+
+def _can_be_block(module: nn.Module) -> bool:
+    if not module._modules or not OwnCode(module).only_computes:
+        return False
+    return type(module).forward is not nn.Module.forward
+
+
+def find_blocks(model: nn.Module) -> set[nn.Module]:
+    """What to replay: the members of lists, and the largest modules that are clear of those."""
+    lists = (x for x in model.modules() if isinstance(x, nn.ModuleList | nn.Sequential))
+    blocks = {x for members in lists for x in members.children() if _can_be_block(x)}
+    covered = {inner for block in blocks for inner in block.modules()}
+    for module in model.modules():
+        if module not in covered and blocks.isdisjoint(module.modules()) and _can_be_block(module):
+            blocks.add(module)
+            covered.update(module.modules())
+    return blocks
