@@ -7,9 +7,11 @@
 enum {
   // Up to this many rows in a group do not repay copying its keys and values.
   FEW_ROWS = 12,
+  // A few queries usually meet a long cache in memory, which dot products read while they compute.
+  FEW_QUERIES = 8,
+  FEW_CACHED_ROWS = 24,
   // Products give a thread whole strips of rows. A few queries on a few heads make too few strips,
   // and dot products can share out the keys instead.
-  FEW_QUERIES = 8,
   FEW_SEQUENCE_ROWS = 128,
   // Work is counted in multiply-adds. Reading an element of a key takes as long as this many.
   READING_WORK = 4,
@@ -32,6 +34,16 @@ static size_t threads_for(const struct tp_attention_job* job, pthreadpool_t pool
   return worthwhile > 1 ? tp_min(worthwhile, tp_threads_for_product(pool, (double)work)) : 1;
 }
 
+// The two ways round differently, so the choice rests on nothing that other sequences could change.
+static bool has_few_rows(const struct tp_attention_job* job) {
+  const size_t queries = job->problem.queries;
+  if (queries == 1 || job->group_rows <= FEW_ROWS) {
+    return true;
+  }
+  return queries <= FEW_QUERIES &&
+         (job->group_rows <= FEW_CACHED_ROWS || job->problem.heads * queries <= FEW_SEQUENCE_ROWS);
+}
+
 enum xnn_status tp_run_attention(const struct tp_attention_problem* problem, pthreadpool_t pool) {
   const size_t group_heads = problem->heads / problem->kv_heads;
   const double scale = problem->scale != 0 ? problem->scale : 1 / sqrt((double)problem->head_size);
@@ -46,11 +58,8 @@ enum xnn_status tp_run_attention(const struct tp_attention_problem* problem, pth
   if (problem->window == 0 || problem->window > TP_TOO_LARGE) {
     job.problem.window = TP_TOO_LARGE;
   }
-  // The choice rests on the shape of one sequence alone, since the two ways round differently.
-  // Dot products add across lanes, so their bits also depend on the instruction set.
-  const bool has_few_rows =
-      problem->queries == 1 || job.group_rows <= FEW_ROWS ||
-      (problem->queries <= FEW_QUERIES && problem->heads * problem->queries <= FEW_SEQUENCE_ROWS);
-  const bool by_dots = has_few_rows && (problem->flags & XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC) == 0;
+  // Dot products add across lanes, so their bits depend on the instruction set.
+  const bool by_dots =
+      has_few_rows(&job) && (problem->flags & XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC) == 0;
   return (by_dots ? tp_attend_by_dots : tp_attend_by_products)(&job, threads_for(&job, pool), pool);
 }

@@ -18,9 +18,10 @@
 #include "src/scores/dots.h"
 
 enum {
-  BUNDLE_ROWS = 32,  // Their scores for a block fill a first-level cache.
-  RUN_KEYS = 4,
-  LEAD_BYTES = 2048,  // How far ahead each stream is fetched.
+  // How far ahead each stream is fetched, for each row that a loop takes. With one row the loops
+  // wait for memory anyway, and a long
+  // lead only gets in the way of the processor's own prefetcher.
+  ROW_LEAD_BYTES = 384,
   BLOCK_KEYS = 256,
   MAX_SEGMENTS = 64,
   // From this many tasks for each thread, the work is shared evenly enough.
@@ -32,6 +33,7 @@ struct plan {
   size_t bundle_groups;
   size_t group_bundles;  // One of these two is 1.
   size_t bundle_rows;
+  size_t lead_bytes;
   size_t key_size;  // Padded to what the loops read.
   size_t value_size;
   size_t mixture_bytes;
@@ -48,7 +50,7 @@ struct bundle {
   float* queries;
   struct tp_columns scores;
   float* mask;
-  float* padded;  // A run of keys or values, if their size does not suit the loops.
+  float* widened;  // A run of each head's keys or values, if they are not read where they lie.
   struct tp_mixture *block, *segment, *total;
 };
 
@@ -60,10 +62,8 @@ static void carve_bundle(struct bundle* bundle, uintptr_t* next, const struct pl
   bundle->block = tp_carve(next, 1, plan->mixture_bytes);
   bundle->segment = tp_carve(next, 1, plan->mixture_bytes);
   bundle->total = tp_carve(next, 1, plan->mixture_bytes);
-  // No run has twice the usual keys.
-  bundle->padded =
-      tp_carve(next, plan->bundle_groups * 2 * RUN_KEYS * tp_max(plan->key_size, plan->value_size),
-               sizeof(float));
+  bundle->widened = tp_carve(next, plan->bundle_groups * plan->job->kernels->dots->run_keys,
+                             tp_max(plan->key_size, plan->value_size) * sizeof(float));
 }
 
 static void open_bundle(struct bundle* bundle, const struct plan* plan, size_t index,
@@ -117,13 +117,26 @@ struct reading {
   size_t size;  // Of each of those rows, and of the padded keys or values.
   const struct tp_tensor* cache;
   struct tp_rows rows;  // Of the first head.
-  size_t spacing;  // Between a run's keys. It is odd, so that the streams use different cache sets.
-  size_t skipped;  // The block's keys before those in sight.
+  size_t spacing;       // Between a run's keys.
+  size_t skipped;       // The block's keys before those in sight.
 };
 
-static void pad_runs(const struct plan* plan, struct tp_runs* runs, size_t size, float* room) {
+// It is odd, so that the streams use different cache sets.
+static size_t spacing_for(const struct plan* plan, struct tp_span keys) {
+  return tp_divide_up(tp_span_size(keys), plan->job->kernels->dots->run_keys) | 1;
+}
+
+// The loops take only whole vectors, and convert a key again for every few rows.
+static bool needs_widening(const struct plan* plan, const struct reading* reading) {
+  const struct tp_attention_job* job = plan->job;
+  const bool converts_slowly = !job->kernels->converter->has_f16_instructions &&
+                               (reading->rows.type == TP_F16 || reading->rows.type == TP_I8_BLOCKS);
+  return reading->rows.columns != reading->size ||
+         (converts_slowly && job->group_rows > TP_DOT_ROWS);
+}
+
+static void widen_runs(const struct plan* plan, struct tp_runs* runs, size_t size, float* room) {
   const size_t floats = runs->rows.rows * size;
-  memset(room, 0, runs->count * floats * sizeof(float));
   for (size_t i = 0; i < runs->count; i++, runs->rows.data += runs->data_step) {
     plan->job->kernels->logits->widen(room + i * floats, size, &runs->rows, 1);
   }
@@ -142,12 +155,12 @@ static void read_heads(const struct plan* plan, const struct bundle* bundle,
   const size_t queries = bundle->rows.count / plan->bundle_groups;
   const size_t head_stride = tp_operand_bytes(all->type, reading->cache->head_stride);
   const size_t shortest = all->rows / spacing, longer_runs = all->rows % spacing;
-  const bool pads = all->columns != reading->size, joins_runs = heads == 1 && !pads;
+  const bool widens = needs_widening(plan, reading), joins_runs = heads == 1 && !widens;
 
   // In its last few runs, a stream jumps to fetching its start in the next heads or the next block.
   const size_t bytes = heads * tp_operand_bytes(all->type, all->columns);
-  const size_t last_runs = tp_divide_up(LEAD_BYTES, bytes);
-  const size_t ahead = bytes == all->stride ? LEAD_BYTES : last_runs * all->stride;
+  const size_t last_runs = tp_divide_up(plan->lead_bytes, bytes);
+  const size_t ahead = bytes == all->stride ? plan->lead_bytes : last_runs * all->stride;
   const size_t next = head + heads < plan->bundle_groups
                           ? heads * head_stride
                           : BLOCK_KEYS * all->stride - head * head_stride;
@@ -165,8 +178,8 @@ static void read_heads(const struct plan* plan, const struct bundle* bundle,
         .score_step = joins_runs ? width : queries,
         .query_step = joins_runs ? 0 : queries,
         .ahead = left > last_runs ? ahead : ahead + next - spacing * all->stride};
-    if (pads) {
-      pad_runs(plan, &runs, reading->size, bundle->padded);
+    if (widens) {
+      widen_runs(plan, &runs, reading->size, bundle->widened);
     }
     if (runs.rows.rows != 0) {
       reading->loop(bundle->scores.data + first * width + head * queries, spacing * width,
@@ -196,7 +209,7 @@ static void mix_block(const struct plan* plan, struct bundle* bundle, struct tp_
   read_block(plan, bundle,
              &(struct reading){kernels->dots->score, bundle->queries, plan->key_size,
                                &job->problem.k, tp_keys_of(job, &bundle->group, sight->keys),
-                               bundle->scores.rows / RUN_KEYS | 1, 0});
+                               spacing_for(plan, sight->keys), 0});
   tp_finish_scores(job, &bundle->rows, sight, &bundle->scores, bundle->mask);
   float unused[TP_BATCHED_ROWS];
   kernels->columns->weigh(&bundle->scores, mixture->maxima, mixture->sums, unused, NULL);
@@ -206,7 +219,7 @@ static void mix_block(const struct plan* plan, struct bundle* bundle, struct tp_
                            plan->value_size,
                            &job->problem.v,
                            tp_values_for(job, &bundle->group, sight->keys),
-                           tp_span_size(block) / RUN_KEYS | 1,
+                           spacing_for(plan, block),
                            sight->keys.first - block.first};
   read_block(plan, bundle, &values);
   // A hidden value that is not finite spoils the mixture, as 0 * NaN.
@@ -285,7 +298,7 @@ static void run_bundle(const void* context, size_t index, void* scratch) {
 // The most groups that divide those of a sequence, and still leave two tasks for each thread.
 static size_t choose_bundle(const struct plan* plan, size_t threads) {
   const struct tp_attention_job* job = plan->job;
-  size_t groups = tp_min(job->problem.kv_heads, BUNDLE_ROWS / job->group_rows);
+  size_t groups = tp_min(job->problem.kv_heads, TP_BATCHED_ROWS / job->group_rows);
   if (threads > 1) {
     groups = tp_min(groups, job->groups * plan->most_segments / (2 * threads));
   }
@@ -302,8 +315,9 @@ enum xnn_status tp_attend_by_dots(const struct tp_attention_job* job, size_t thr
   plan.most_segments = tp_min(tp_divide_up(problem->keys, BLOCK_KEYS), MAX_SEGMENTS);
   plan.bundle_groups = choose_bundle(&plan, threads);
   plan.bundle_rows = plan.bundle_groups * tp_divide_up(job->group_rows, plan.group_bundles);
-  plan.key_size = tp_align(problem->head_size, job->kernels->dots->channel_step);
-  plan.value_size = tp_align(problem->value_size, job->kernels->dots->channel_step);
+  plan.lead_bytes = tp_min(job->group_rows, TP_DOT_ROWS) * ROW_LEAD_BYTES;
+  plan.key_size = tp_align(problem->head_size, job->kernels->columns->lanes);
+  plan.value_size = tp_align(problem->value_size, job->kernels->columns->lanes);
   plan.mixture_bytes = sizeof(struct tp_mixture) +
                        tp_align(plan.bundle_rows * plan.value_size * sizeof(float), TP_CACHE_LINE);
 

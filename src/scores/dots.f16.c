@@ -7,106 +7,192 @@
 #include "src/simd/exp.h"
 #include "src/simd/transpose.h"
 
-// A tile is up to TILE_ROWS queries, by up to TILE_KEYS keys or by two vectors of a value.
-enum { TILE_ROWS = 4, TILE_KEYS = SIMD_REGISTERS / 8, CHANNEL_STEP = 2 * LANES };
+enum {
+  // A tile is a run of keys by some queries. Its sums, or its weights, leave registers for a vector
+  // of each key and of one query.
+  TILE_ROWS = TP_DOT_ROWS,
+  TILE_KEYS = SIMD_REGISTERS >= 32 ? 4 : 3,
+  STEP = 4 * LANES,  // The channels of floats that a loop takes at a time.
+};
 
 // The sums stay in this order, since gcc would load all operands first and run out of registers.
-TP_INLINE void add_product(vu32* sum, vf32 a, vf32 b) {
-  *sum = v_add_product(TP_F32, *sum, (vu32)a, (vu32)b);
+TP_INLINE void add_product(vu32* sum, vu32 a, vu32 b) {
+  *sum = v_add_product(TP_F32, *sum, a, b);
 #ifdef __x86_64__
   __asm__ volatile("" : "+v"(*sum) : "v"(a), "v"(b));
 #endif
 }
 
-// The processor's own prefetcher does not run far enough ahead of a busy loop.
-TP_INLINE void fetch(const char* read, size_t ahead) {
-  __builtin_prefetch((const void*)((uintptr_t)read + ahead));
+// ---- Walking along a tile ----
+
+// These are constants wherever a loop is compiled.
+struct tile {
+  tp_element type;
+  size_t keys;
+  size_t rows;
+};
+
+// Where a tile has got to in each of its keys and its rows.
+struct cursor {
+  const char* keys[TILE_KEYS];
+  float* rows[TILE_ROWS];
+  size_t ahead;
+};
+
+// A short run fills its tile by repeating its last key.
+TP_INLINE size_t key_in_run(size_t i, const struct tp_runs* runs) {
+  return tp_min(i, runs->rows.rows - 1);
+}
+
+TP_INLINE struct cursor cursor_at(struct tile tile, float* by_query, const struct tp_runs* runs) {
+  struct cursor at = {.ahead = runs->ahead};
+  FOR_EACH(i, tile.keys) { at.keys[i] = runs->rows.data + key_in_run(i, runs) * runs->rows.stride; }
+  FOR_EACH(row, tile.rows) { at.rows[row] = by_query + row * runs->rows.columns; }
+  return at;
+}
+
+// The processor's own prefetcher does not run far enough ahead of a busy loop. The vectors of a
+// step share out its fetches, since a burst would stall.
+TP_INLINE void fetch(struct tile tile, const struct cursor* at, size_t channels, size_t vector) {
+  const size_t lines = tp_divide_up(tp_operand_bytes(tile.type, channels), TP_CACHE_LINE);
+  FOR_EACH(i, tile.keys * lines) {
+    if (i % (channels / LANES) == vector) {
+      __builtin_prefetch((const void*)((uintptr_t)at->keys[i % tile.keys] + at->ahead +
+                                       i / tile.keys * TP_CACHE_LINE));
+    }
+  }
+}
+
+// The pointers are hidden from gcc, which would trade them for more offsets than it has registers.
+TP_INLINE void advance(struct tile tile, struct cursor* at, size_t channels) {
+  FOR_EACH(i, tile.keys) {
+    at->keys[i] += tp_operand_bytes(tile.type, channels);
+    __asm__("" : "+r"(at->keys[i]));
+  }
+  FOR_EACH(row, tile.rows) {
+    at->rows[row] += channels;
+    __asm__("" : "+r"(at->rows[row]));
+  }
 }
 
 // ---- Scores ----
 
-TP_INLINE void score_tiles(tp_element type, size_t rows, float* scores, size_t width,
-                           const float* queries, struct tp_rows keys, size_t ahead) {
-  // A whole block in each iteration lets its vectors share the scale.
-  const size_t step = type == TP_I8_BLOCKS ? TP_I8_BLOCK : CHANNEL_STEP;
-  for (size_t left = keys.rows, taken; left != 0; left -= taken) {
-    // The last few keys each fill a tile with copies.
-    taken = left >= TILE_KEYS ? TILE_KEYS : 1;
-    const size_t key_stride = taken > 1 ? keys.stride : 0, scores_stride = taken > 1 ? width : 0;
-    vu32 sums[TILE_KEYS][TILE_ROWS];
-    FOR_EACH(i, TILE_KEYS) {
-      FOR_EACH(row, rows) { sums[i][row] = (vu32){0}; }
+TP_INLINE void score_step(struct tile tile, struct cursor* at, size_t channels,
+                          vu32 sums[TILE_KEYS][TILE_ROWS]) {
+  const bool has_scales = tile.type == TP_I8_BLOCKS;
+  vf32 scales[TILE_KEYS];
+  FOR_EACH(i, has_scales ? tile.keys : 0) { scales[i] = load_scale(at->keys[i]); }
+  FOR_EACH(v, channels / LANES) {
+    fetch(tile, at, channels, v);
+    if (has_scales && (tile.rows + 2) * tile.keys >= SIMD_REGISTERS) {
+      __asm__ volatile("" : "+m"(scales));  // Or else some sums would go to memory.
     }
-    const char* key = keys.data;
-    const float* query = queries;
-    do {
-      FOR_EACH(i, TILE_KEYS) { fetch(key + i * key_stride, ahead); }
-      FOR_EACH(v, step / LANES) {
-        vf32 parts[TILE_KEYS];
-        FOR_EACH(i, TILE_KEYS) {
-          parts[i] = load_in_block(type, key + i * key_stride, v * LANES, LANES);
-        }
-        FOR_EACH(row, rows) {
-          const vf32 part = v_load_f32(query + row * keys.columns + v * LANES);
-          FOR_EACH(i, TILE_KEYS) { add_product(&sums[i][row], part, parts[i]); }
-        }
-      }
-      key += tp_operand_bytes(type, step);
-      query += step;
-    } while (query != queries + keys.columns);
-    FOR_EACH(i, TILE_KEYS) {
-      const vu32 totals = v_add_lanes(TP_F32, rows, sums[i]);
-      memcpy(scores + i * scores_stride, &totals, rows * sizeof(float));
+    vu32 parts[TILE_KEYS];
+    FOR_EACH(i, tile.keys) {
+      const vf32 part = load_unscaled(tile.type, at->keys[i], v * LANES);
+      parts[i] = (vu32)(has_scales ? part * scales[i] : part);
     }
-    keys.data += taken * keys.stride;
-    scores += taken * width;
+    FOR_EACH(row, tile.rows) {
+      const vu32 part = v_load(at->rows[row] + v * LANES);
+      FOR_EACH(i, tile.keys) { add_product(&sums[i][row], part, parts[i]); }
+    }
+  }
+  advance(tile, at, channels);
+}
+
+TP_INLINE void score_tile(struct tile tile, float* scores, size_t width, float* queries,
+                          const struct tp_runs* runs) {
+  struct cursor at = cursor_at(tile, queries, runs);
+  vu32 sums[TILE_KEYS][TILE_ROWS];
+  FOR_EACH(i, tile.keys) {
+    FOR_EACH(row, tile.rows) { sums[i][row] = (vu32){0}; }
+  }
+  const size_t step = tile.type == TP_I8_BLOCKS ? TP_I8_BLOCK : STEP;
+  size_t left = runs->rows.columns;
+  for (; left >= step; left -= step) {
+    score_step(tile, &at, step, sums);
+  }
+  if (tile.type != TP_I8_BLOCKS) {
+    TP_NO_UNROLL
+    for (; left != 0; left -= LANES) {
+      score_step(tile, &at, LANES, sums);
+    }
+  }
+  FOR_EACH(i, tile.keys) {
+    const vu32 totals = v_add_lanes(TP_F32, tile.rows, sums[i]);
+    memcpy(scores + key_in_run(i, runs) * width, &totals, tile.rows * sizeof(float));
   }
 }
 
 // ---- Values ----
 
-TP_INLINE void mix_tiles(tp_element type, size_t rows, const float* weights, size_t width,
-                         float* totals, struct tp_rows values, size_t ahead) {
-  const float* end = weights + values.rows * width;
-  for (size_t channel = 0; channel < values.columns; channel += CHANNEL_STEP) {
-    vu32 sums[TILE_ROWS][2];
-    FOR_EACH(row, rows) {
-      FOR_EACH(v, 2) { sums[row][v] = v_load(totals + row * values.columns + channel + v * LANES); }
+TP_INLINE void mix_step(struct tile tile, struct cursor* at, size_t channels,
+                        vu32 factors[TILE_KEYS][TILE_ROWS]) {
+  FOR_EACH(v, channels / LANES) {
+    fetch(tile, at, channels, v);
+    vu32 parts[TILE_KEYS];
+    FOR_EACH(i, tile.keys) { parts[i] = (vu32)load_unscaled(tile.type, at->keys[i], v * LANES); }
+    FOR_EACH(row, tile.rows) {
+      vu32 sum = v_load(at->rows[row] + v * LANES);
+      FOR_EACH(i, tile.keys) { add_product(&sum, factors[i][row], parts[i]); }
+      v_store(at->rows[row] + v * LANES, sum);
     }
-    // Both vectors lie in one block, if the type has those.
-    const size_t within = type == TP_I8_BLOCKS ? channel % TP_I8_BLOCK : 0;
-    const char* value = values.data + tp_operand_bytes(type, channel - within);
-    const float* weight = weights;
-    do {
-      const vf32 pair[] = {load_in_block(type, value, within, LANES),
-                           load_in_block(type, value, within + LANES, LANES)};
-      fetch(value, ahead);
-      FOR_EACH(row, rows) {
-        const vf32 factor = (vf32)v_load_splat(weight + row);
-        FOR_EACH(v, 2) { add_product(&sums[row][v], factor, pair[v]); }
-      }
-      weight += width;
-      value += values.stride;
-    } while (weight != end);
-    FOR_EACH(row, rows) {
-      FOR_EACH(v, 2) { v_store(totals + row * values.columns + channel + v * LANES, sums[row][v]); }
+  }
+  advance(tile, at, channels);
+}
+
+// The weights, times the scales of the blocks at the cursor if there are any.
+TP_INLINE void load_factors(struct tile tile, const struct cursor* at, const float* const* weights,
+                            vu32 factors[TILE_KEYS][TILE_ROWS]) {
+  FOR_EACH(i, tile.keys) {
+    FOR_EACH(row, tile.rows) {
+      const vf32 weight = (vf32)v_load_splat(weights[i] + row);
+      factors[i][row] =
+          (vu32)(tile.type == TP_I8_BLOCKS ? weight * load_scale(at->keys[i]) : weight);
     }
+  }
+}
+
+TP_INLINE void mix_tile(struct tile tile, const float* scores, size_t width, float* totals,
+                        const struct tp_runs* runs) {
+  static const float zeros[TILE_ROWS];
+  const float* weights[TILE_KEYS];
+  FOR_EACH(i, tile.keys) {
+    weights[i] = i == key_in_run(i, runs) ? scores + i * width : zeros;
+    __asm__("" : "+r"(weights[i]));  // Or else gcc branches, and broadcasts from registers.
+  }
+  struct cursor at = cursor_at(tile, totals, runs);
+  vu32 factors[TILE_KEYS][TILE_ROWS];
+  size_t left = runs->rows.columns;
+  if (tile.type == TP_I8_BLOCKS) {
+    for (; left != 0; left -= TP_I8_BLOCK) {
+      load_factors(tile, &at, weights, factors);
+      mix_step(tile, &at, TP_I8_BLOCK, factors);
+    }
+    return;
+  }
+  load_factors(tile, &at, weights, factors);
+  for (; left >= STEP; left -= STEP) {
+    mix_step(tile, &at, STEP, factors);
+  }
+  TP_NO_UNROLL
+  for (; left != 0; left -= LANES) {
+    mix_step(tile, &at, LANES, factors);
   }
 }
 
 // ---- Runs ----
 
 // Takes `height` of each run's queries. Inlined into one function, the loops would spill.
-#define DEFINE_LOOP(step, type, height)                                              \
-  static void step##_##type##_##height(float* scores, size_t width, float* by_query, \
-                                       const struct tp_runs* runs) {                 \
-    struct tp_rows rows = runs->rows;                                                \
-    for (size_t left = runs->count; left != 0; left--) {                             \
-      step##_tiles(type, height, scores, width, by_query, rows, runs->ahead);        \
-      rows.data += runs->data_step;                                                  \
-      scores += runs->score_step;                                                    \
-      by_query += runs->query_step * rows.columns;                                   \
-    }                                                                                \
+#define DEFINE_LOOP(step, type, height)                                                    \
+  static void step##_##type##_##height(float* scores, size_t width, float* by_query,       \
+                                       const struct tp_runs* series) {                     \
+    for (struct tp_runs runs = *series; runs.count != 0; runs.count--) {                   \
+      step##_tile((struct tile){type, TILE_KEYS, height}, scores, width, by_query, &runs); \
+      runs.rows.data += runs.data_step;                                                    \
+      scores += runs.score_step;                                                           \
+      by_query += runs.query_step * runs.rows.columns;                                     \
+    }                                                                                      \
   }
 #define LIST_LOOP(step, type, height) [type][(height) - 1] = step##_##type##_##height,
 #define EACH_HEIGHT(X, step, type) \
@@ -118,11 +204,14 @@ TP_INLINE void mix_tiles(tp_element type, size_t rows, const float* weights, siz
 EACH_LOOP(DEFINE_LOOP, score)
 EACH_LOOP(DEFINE_LOOP, mix)
 
+// Tiles are of nearly equal heights, since low ones are slow.
 TP_INLINE void run_loops(const tp_dot_loop loops[][TILE_ROWS], float* scores, size_t width,
                          float* by_query, const struct tp_runs* runs) {
-  for (size_t row = 0; row < runs->queries; row += TILE_ROWS) {
-    loops[runs->rows.type][tp_min(runs->queries - row, TILE_ROWS) - 1](
-        scores + row, width, by_query + row * runs->rows.columns, runs);
+  for (size_t row = 0, height; row < runs->queries; row += height) {
+    const size_t left = runs->queries - row;
+    height = tp_min(left, left % TILE_ROWS == 0 ? TILE_ROWS : TILE_ROWS - 1);
+    loops[runs->rows.type][height - 1](scores + row, width, by_query + row * runs->rows.columns,
+                                       runs);
   }
 }
 
@@ -136,16 +225,21 @@ static void mix(float* weights, size_t width, float* totals, const struct tp_run
   run_loops(loops, weights, width, totals, values);
 }
 
+TP_INLINE void mix_one(tp_element type, const float* weight, float* totals,
+                       const struct tp_runs* value) {
+  mix_tile((struct tile){type, 1, 1}, weight, 0, totals, value);
+}
+
 static void mix_visible(float* weights, size_t width, float* totals, const struct tp_runs* values) {
-  struct tp_runs one = {.rows = values->rows, .queries = 1, .count = 1};
-  one.rows.rows = 1;
+  struct tp_runs one = {.rows = values->rows};
   for (size_t run = 0; run < values->count; run++) {
     for (size_t key = 0; key < values->rows.rows; key++) {
       one.rows.data = values->rows.data + run * values->data_step + key * one.rows.stride;
       for (size_t query = 0; query < values->queries; query++) {
-        float* weight = weights + run * values->score_step + key * width + query;
+        const float* weight = weights + run * values->score_step + key * width + query;
         if (*weight != 0) {
-          mix(weight, width, totals + (run * values->query_step + query) * one.rows.columns, &one);
+          FOR_CACHE_TYPE(mix_one, one.rows.type, weight,
+                         totals + (run * values->query_step + query) * one.rows.columns, &one);
         }
       }
     }
@@ -177,4 +271,4 @@ static void merge(struct tp_mixture* total, struct tp_mixture* part, size_t quer
   }
 }
 
-const struct tp_dot_loops TP_FOR_ISA(tp_dot_loops) = {CHANNEL_STEP, score, mix, mix_visible, merge};
+const struct tp_dot_loops TP_FOR_ISA(tp_dot_loops) = {TILE_KEYS, score, mix, mix_visible, merge};

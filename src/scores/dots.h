@@ -5,9 +5,11 @@
 #include "src/rows/converter.h"
 #include "src/scores/columns.h"
 
+enum { TP_DOT_ROWS = 4 };  // The most queries that share one reading of a key.
+
 // A run is a few keys or values of one KV head. This is a series of runs of one size.
 struct tp_runs {
-  struct tp_rows rows;  // The first. Its columns are a multiple of the channel_step.
+  struct tp_rows rows;  // The first. Its columns are whole vectors.
   size_t queries;       // Of a head.
   size_t count;
   size_t data_step;   // From one run to the next: in bytes,
@@ -28,7 +30,7 @@ typedef void (*tp_dot_loop)(float* scores, size_t width, float* by_query,
                             const struct tp_runs* runs);
 
 struct tp_dot_loops {
-  size_t channel_step;
+  size_t run_keys;  // The most that a run may have.
 
   tp_dot_loop score;        // scores[key][query] = by_query[query] . keys[key]
   tp_dot_loop mix;          // by_query[query] += scores[key][query] * values[key], key after key
