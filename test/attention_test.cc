@@ -44,6 +44,16 @@ void ExpectRight(const Attention& attention, pthreadpool_t pool = nullptr) {
   EXPECT_EQ(attention.FindError(), "");
 }
 
+// Small problems ignore the fast flags, so a test of the fast form has to see that it was taken.
+void ExpectFastIfAsked(Attention& attention) {
+  const uint32_t flags = attention.problem.flags, fast = TP_FLAG_FAST_F16 | TP_FLAG_FAST_F32;
+  if ((flags & fast) == 0) return;
+  const Values results = Attend(attention);
+  attention.problem.flags &= ~fast;
+  EXPECT_EQ(Attend(attention) != results, tp_kernels.families[tp_family_i16] != nullptr);
+  attention.problem.flags = flags;
+}
+
 TEST(Attention, MatchesTheReference) {
   for (size_t seed = 0; seed < Trials(160) && !HasFailure(); seed++) {
     SCOPED_TRACE(seed);
@@ -56,18 +66,22 @@ TEST(Attention, MatchesTheReference) {
 TEST(Attention, LongPromptsMatchTheReference) {
   Random random(1);
   for (const uint32_t flags : {0, TP_FLAG_FAST_F16}) {
-    tp_attention_problem p = Shape(1, 1, 261, 401, 33, TP_F16);
+    tp_attention_problem p =
+        flags != 0 ? Shape(1, 1, 301, 321, 57, TP_F16) : Shape(1, 1, 261, 401, 33, TP_F16);
     p.flags = flags | TP_ATTENTION_CAUSAL;
-    p.window = flags != 0 || Light() ? 100 : 0;
-    ExpectRight(Attention(p, random), Pool(2));
+    p.window = flags != 0 ? 171 : Light() ? 100 : 0;
+    Attention causal(p, random);
+    ExpectRight(causal, Pool(2));
+    ExpectFastIfAsked(causal);
 
-    tp_attention_problem wide = Shape(4, 1, 9, 160, 288, TP_I8_BLOCKS);
+    tp_attention_problem wide = Shape(4, 1, flags != 0 ? 17 : 9, 160, 288, TP_I8_BLOCKS);
     wide.flags = flags;
     wide.mask.type = TP_U8;
     Attention masked(wide, random);
     masked.problem.mask.head_stride = masked.problem.mask.position_stride = 0;
     for (size_t key = 0; key < 150; key++) SetElement(masked.problem.mask, {}, key, key == 40);
     ExpectRight(masked);
+    ExpectFastIfAsked(masked);
   }
 }
 
@@ -84,6 +98,30 @@ TEST(Attention, TheFastFormIsUsedAndAccurate) {
   }
   EXPECT_LT(std::sqrt(differences / squares), 2e-4);
   EXPECT_EQ(differences != 0, tp_kernels.families[tp_family_i16] != nullptr);
+}
+
+TEST(Attention, AShortSequenceStaysExactBesideAFastOne) {
+  Random random(12);
+  tp_attention_problem p = Shape(1, 1, 128, 200, 64);
+  p.batch_size = 2;
+  Attention attention(p, random);
+  attention.SetLengths({20, 200});
+  const Values exact = Attend(attention);
+  attention.problem.flags = TP_FLAG_FAST_F32;
+  const Values mixed = Attend(attention, Pool(2));
+  EXPECT_TRUE(std::equal(exact.begin(), exact.begin() + 128 * 64, mixed.begin()));
+  ExpectFastIfAsked(attention);
+}
+
+// Every height of a tile of dot products, on sizes that end in whole vectors after their steps.
+TEST(Attention, FewRowsMatchTheReference) {
+  Random random(13);
+  for (const tp_type type : {TP_F32, TP_F16, TP_BF16, TP_I8_BLOCKS}) {
+    for (const size_t rows : {1, 2, 5, 7}) {
+      const size_t size = type == TP_I8_BLOCKS ? 64 : 80;
+      ExpectRight(Attention(Shape(2 * rows, 2, 1, 21 + rows, size, type), random));
+    }
+  }
 }
 
 // ---- Small inputs with known results ----
@@ -245,9 +283,10 @@ TEST(Attention, HeadsShareKeysInRuns) {
 // Its values share scales with their neighbours.
 TEST(Attention, TheFastFormIsNotSpoiledByHiddenValues) {
   Random random(4);
-  tp_attention_problem p = Shape(1, 1, 130, 130, 64);
+  tp_attention_problem p = Shape(4, 1, 130, 130, 64);
   p.flags = TP_ATTENTION_CAUSAL | TP_FLAG_FAST_F32;
-  const Attention attention(p, random);
+  Attention attention(p, random);
+  ExpectFastIfAsked(attention);
   attention.SetKey({0, 0, 121}, kNaN);
   for (const float poison : {kNaN, 1e6F}) {
     attention.SetValue({0, 0, 100}, poison);
@@ -262,7 +301,7 @@ TEST(Attention, BitsDependOnNeitherThreadsNorOtherSequences) {
   for (const auto& [queries, keys, flags] :
        {std::tuple{1, 17000, 0}, {2, 1500, 0}, {150, 300, 0}, {150, 300, TP_FLAG_FAST_F16}}) {
     if (Light() && queries != 2 && flags == 0) continue;
-    tp_attention_problem p = Shape(3, 1, queries, keys, flags != 0 ? 24 : 16, TP_F16);
+    tp_attention_problem p = Shape(3, 1, queries, keys, flags != 0 ? 40 : 16, TP_F16);
     p.batch_size = 2;
     p.flags = TP_ATTENTION_CAUSAL | flags;
     Attention attention(p, random);
@@ -274,6 +313,7 @@ TEST(Attention, BitsDependOnNeitherThreadsNorOtherSequences) {
     attention.problem.keys -= 39;
     together.resize(together.size() / 2);
     EXPECT_EQ(Attend(attention, Pool(2)), together);
+    ExpectFastIfAsked(attention);
   }
 }
 

@@ -26,8 +26,6 @@ enum {
   // takes much of its time.
   TASKS_PER_THREAD = 4,
   SMALL_TASK_ROWS = 128,
-  // A group's rows times the sizes of a key and a value. Less does not repay quantizing.
-  FAST_WORK = 128 * 128,
   // Quantized values share scales with their neighbours, so a hidden one that is much larger would
   // drown the visible ones. Past this ratio, a block with hidden keys is mixed in f32.
   MOST_UNEVENNESS = 16,
@@ -46,6 +44,14 @@ struct plan {
   size_t output_rows;   // The value size, padded.
   size_t task_strips;
   size_t group_tasks;
+  size_t task_bytes;
+};
+
+// Each sequence takes the form that suits its own length.
+struct plans {
+  struct plan exact;
+  struct plan fast;    // All zeros unless it is asked for, and built.
+  size_t group_tasks;  // The larger count of the two.
   size_t threads;
 };
 
@@ -327,14 +333,32 @@ static void run_block(const struct plan* plan, const struct workspace* work, siz
   }
 }
 
+// Whether int16 products save more than it takes to quantize for them. The costs are fitted to
+// AVX2, and count multiply-adds of f32 for each element.
+static bool repays_quantizing(const struct tp_attention_job* job, const struct tp_group* group) {
+  const struct tp_attention_problem* problem = &job->problem;
+  const struct tp_span seen = tp_keys_seen_by(problem, group->length, problem->queries / 2);
+  const double rows = (double)job->group_rows, scores = rows * (double)tp_span_size(seen);
+  const double size = (double)(problem->head_size + problem->value_size);
+  // A moving window also wastes the keys that round its start down to a block of int16.
+  const double row_cost = seen.first > group->keys.first ? 45 : 9;
+  return 0.38 * scores * size >
+         19 * scores + 18 * (double)tp_span_size(group->keys) * size + row_cost * rows * size;
+}
+
 static void run_task(const void* context, size_t task, void* scratch) {
-  const struct plan* plan = context;
-  const struct tp_attention_job* job = plan->job;
-  const struct workspace work = carve_workspace(&(uintptr_t){(uintptr_t)scratch}, plan);
-  const struct tp_group group = tp_find_group(job, task / plan->group_tasks);
+  const struct plans* plans = context;
+  const struct tp_attention_job* job = plans->exact.job;
+  const struct tp_group group = tp_find_group(job, task / plans->group_tasks);
+  const struct plan* plan =
+      plans->fast.quantizes && repays_quantizing(job, &group) ? &plans->fast : &plans->exact;
   // Later rows see more keys, so they go first, and the threads end on short tasks.
   const size_t task_rows = plan->task_strips * plan->strip_rows;
-  const size_t first_row = (plan->group_tasks - 1 - task % plan->group_tasks) * task_rows;
+  const size_t first_row = (plans->group_tasks - 1 - task % plans->group_tasks) * task_rows;
+  if (first_row >= job->group_rows) {
+    return;
+  }
+  const struct workspace work = carve_workspace(&(uintptr_t){(uintptr_t)scratch}, plan);
   const struct tp_span rows = {first_row, tp_min(first_row + task_rows, job->group_rows)};
 
   const size_t strips = tp_divide_up(tp_span_size(rows), plan->strip_rows);
@@ -344,7 +368,7 @@ static void run_task(const void* context, size_t task, void* scratch) {
   }
   // The threads take tasks in turn, so this is probably the next one's group.
   const struct tp_group later =
-      tp_find_group(job, tp_min((task + plan->threads) / plan->group_tasks, job->groups - 1));
+      tp_find_group(job, tp_min((task + plans->threads) / plans->group_tasks, job->groups - 1));
   const size_t end = end_of_keys(&work.strips[strips - 1]), size = plan->block_keys;
   const size_t unseen = work.strips[0].rows.keys[0].first - group.keys.first;
   for (size_t key = group.keys.first + tp_round_down(unseen, size); key < end; key += size) {
@@ -359,15 +383,7 @@ static void run_task(const void* context, size_t task, void* scratch) {
   }
 }
 
-static const struct tp_family* choose_family(const struct tp_attention_job* job) {
-  const struct tp_attention_problem* problem = &job->problem;
-  const struct tp_family* i16 = job->kernels->families[tp_family_i16];
-  const bool is_fast = (problem->flags & (TP_FLAG_FAST_F16 | TP_FLAG_FAST_F32)) != 0 &&
-                       (problem->flags & XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC) == 0;
-  const size_t work = tp_size_product(job->group_rows, problem->head_size + problem->value_size);
-  const bool is_built = i16 != NULL && job->kernels->columns->quantize != NULL;
-  return is_fast && is_built && work >= FAST_WORK ? i16 : job->kernels->families[tp_family_f32];
-}
+// ---- Plans ----
 
 static void divide_rows(struct plan* plan, size_t threads) {
   const struct tp_attention_job* job = plan->job;
@@ -383,9 +399,9 @@ static void divide_rows(struct plan* plan, size_t threads) {
   plan->group_tasks = tp_divide_up(strips, plan->task_strips);
 }
 
-enum xnn_status tp_attend_by_products(const struct tp_attention_job* job, size_t threads,
-                                      pthreadpool_t pool) {
-  struct plan plan = {.job = job, .family = choose_family(job), .threads = threads};
+static struct plan plan_for(const struct tp_attention_job* job, const struct tp_family* family,
+                            size_t threads) {
+  struct plan plan = {.job = job, .family = family};
   plan.quantizes = plan.family->input_type == TP_I16;
   for (size_t i = 0; i < plan.family->kernel_count; i++) {
     plan.round = tp_max(plan.round, plan.family->kernels[i].identity_parts);
@@ -398,10 +414,27 @@ enum xnn_status tp_attend_by_products(const struct tp_attention_job* job, size_t
       tp_staged_stride(job->kernels->families[tp_family_f32], plan.block_keys) / sizeof(float);
   plan.output_rows = tp_align(job->problem.value_size, TP_MAX_LANES);
   divide_rows(&plan, threads);
+  uintptr_t end = 0;
+  carve_workspace(&end, &plan);
+  plan.task_bytes = end;
+  return plan;
+}
 
-  uintptr_t task_bytes = 0;
-  carve_workspace(&task_bytes, &plan);
+enum xnn_status tp_attend_by_products(const struct tp_attention_job* job, size_t threads,
+                                      pthreadpool_t pool) {
+  const struct tp_kernel_set* kernels = job->kernels;
+  const uint32_t flags = job->problem.flags;
+  struct plans plans = {.exact = plan_for(job, kernels->families[tp_family_f32], threads),
+                        .threads = threads};
+  const bool allows_fast = (flags & (TP_FLAG_FAST_F16 | TP_FLAG_FAST_F32)) != 0 &&
+                           (flags & XNN_FLAG_SLOW_CONSISTENT_ARITHMETIC) == 0;
+  if (allows_fast && kernels->families[tp_family_i16] != NULL &&
+      kernels->columns->quantize != NULL) {
+    plans.fast = plan_for(job, kernels->families[tp_family_i16], threads);
+  }
+  plans.group_tasks = tp_max(plans.exact.group_tasks, plans.fast.group_tasks);
   return tp_run_tasks_in_team(
-      &(struct tp_tasks){run_task, &plan, job->groups * plan.group_tasks, threads, task_bytes},
-      pool, job->problem.flags);
+      &(struct tp_tasks){run_task, &plans, job->groups * plans.group_tasks, threads,
+                         tp_max(plans.exact.task_bytes, plans.fast.task_bytes)},
+      pool, flags);
 }

@@ -21,17 +21,6 @@ TP_INLINE const char* row_at(struct rows_of rows, size_t head, size_t position) 
   return (const char*)(rows.data + head * rows.head_stride + position * rows.position_stride);
 }
 
-// Both ends of the span rise with the query.
-TP_INLINE struct tp_span keys_seen_by(const struct tp_attention_problem* problem, size_t length,
-                                      size_t query) {
-  // This is negative for the first queries, if there are more queries than keys.
-  const ptrdiff_t position = (ptrdiff_t)(length + query - problem->queries);
-  const ptrdiff_t window = (ptrdiff_t)problem->window;
-  const ptrdiff_t first = position + 1 - window;
-  const ptrdiff_t end = position + ((problem->flags & TP_ATTENTION_CAUSAL) != 0 ? 1 : window);
-  return (struct tp_span){first > 0 ? (size_t)first : 0, end > 0 ? tp_min((size_t)end, length) : 0};
-}
-
 struct tp_group tp_find_group(const struct tp_attention_job* job, size_t index) {
   const struct tp_attention_problem* problem = &job->problem;
   const size_t sequence = index / problem->kv_heads;
@@ -40,7 +29,7 @@ struct tp_group tp_find_group(const struct tp_attention_job* job, size_t index) 
   return (struct tp_group){sequence,
                            index % problem->kv_heads,
                            length,
-                           {keys_seen_by(problem, length, 0).first, length}};
+                           {tp_keys_seen_by(problem, length, 0).first, length}};
 }
 
 static struct tp_rows cached_rows(const struct tp_tensor* cache, size_t size,
@@ -80,7 +69,7 @@ void tp_find_rows(struct tp_row_batch* restrict batch, const struct tp_attention
     const size_t head = first_head + member;
     batch->queries[row] = row_at(queries, head, query);
     batch->outputs[row] = row_at(outputs, head, query);
-    batch->keys[row] = keys_seen_by(problem, group->length, query);
+    batch->keys[row] = tp_keys_seen_by(problem, group->length, query);
     start_softmax(batch, row, problem->sinks != NULL ? problem->sinks[head] : -INFINITY);
     if (has_mask) {
       batch->masks[row] = row_at(masks, head, query);

@@ -38,6 +38,18 @@ TP_INLINE struct tp_span tp_span_within(struct tp_span span, struct tp_span boun
                           tp_min(tp_max(span.end, bounds.first), bounds.end) - bounds.first};
 }
 
+// The keys that the length, causality and the window leave to a query. Both ends rise with the
+// query.
+TP_INLINE struct tp_span tp_keys_seen_by(const struct tp_attention_problem* problem, size_t length,
+                                         size_t query) {
+  // This is negative for the first queries, if there are more queries than keys.
+  const ptrdiff_t position = (ptrdiff_t)(length + query - problem->queries);
+  const ptrdiff_t window = (ptrdiff_t)problem->window;
+  const ptrdiff_t first = position + 1 - window;
+  const ptrdiff_t end = position + ((problem->flags & TP_ATTENTION_CAUSAL) != 0 ? 1 : window);
+  return (struct tp_span){first > 0 ? (size_t)first : 0, end > 0 ? tp_min((size_t)end, length) : 0};
+}
+
 struct tp_group {
   size_t sequence;
   size_t kv_head;
@@ -59,7 +71,7 @@ struct tp_row_batch {
   const char* queries[TP_BATCHED_ROWS];
   const char* outputs[TP_BATCHED_ROWS];
   const char* masks[TP_BATCHED_ROWS];
-  struct tp_span keys[TP_BATCHED_ROWS];  // What the length, causality and the window leave.
+  struct tp_span keys[TP_BATCHED_ROWS];
   // The softmax before any key: just the sink, if there is one.
   float first_maxima[TP_BATCHED_ROWS];
   float first_sums[TP_BATCHED_ROWS];
