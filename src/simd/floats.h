@@ -15,19 +15,16 @@ TP_INLINE void v_store_floats(tp_element type, char* row, size_t index, vf32 v, 
   v_store_as(type, row + index * tp_type_bytes(type), (vu32)v, count);
 }
 
-// Two whole vectors, which for bf16 takes far fewer instructions than one after the other.
+// Two whole vectors. For bf16 that takes far fewer instructions, if the set packs with saturation.
 TP_INLINE void v_store_float_pair(tp_element type, char* row, size_t index, const vf32 v[2]) {
-  vu32 halves[2];
-  TP_UNROLL
-  for (size_t i = 0; i < 2; i++) {
-    if (type == TP_BF16) {  // All ones is a NaN.
-      const vu32 bits = (vu32)v[i], rounded = bits + 0x7FFFU + ((bits >> 16) & 1U);
-      halves[i] = (vu32)(((vi32)rounded >> 16) | (v[i] != v[i]));
-    } else {
-      v_store_floats(type, row, index + i * LANES, v[i], LANES);
-    }
-  }
-  if (type == TP_BF16) {
+#if defined(X86_VECTORS) || defined(TP_SIMD_NEON)
+  if (type == TP_BF16) {  // All ones is a NaN.
+    const vu32 halves[] = {(vu32)(((vi32)v_round_to_bf16(v[0]) >> 16) | (v[0] != v[0])),
+                           (vu32)(((vi32)v_round_to_bf16(v[1]) >> 16) | (v[1] != v[1]))};
     v_store_packed(TP_I16, row + index * sizeof(uint16_t), halves);
+    return;
   }
+#endif
+  v_store_floats(type, row, index, v[0], LANES);
+  v_store_floats(type, row, index + LANES, v[1], LANES);
 }

@@ -166,11 +166,12 @@ TP_INLINE vu32 v_load_splat_64(const void* p) {
   return __builtin_shufflevector((vu32)first, (vu32)first, EACH_LANE(LANE_MODULO, 2));
 }
 
+// The high halves are the nearest bf16, unless `v` is a NaN whose low half carries into them.
+TP_INLINE vu32 v_round_to_bf16(vf32 v) { return (vu32)v + 0x7FFFU + (((vu32)v >> 16) & 1U); }
+
+// NaN is found as a float, since AVX without AVX2 compares integers one lane at a time.
 TP_INLINE vu32 v_narrow_bf16(vf32 v) {
-  const vu32 bits = (vu32)v;
-  const vu32 rounded = bits + 0x7FFFU + ((bits >> 16) & 1U);
-  const vi32 is_nan = (vi32)v_abs(v) > 0x7F800000;
-  return v_narrow_u16(v_select_bits(is_nan, bits | 0x400000U, rounded) >> 16);
+  return v_narrow_u16(v_select_bits(v != v, (vu32)v | 0x400000U, v_round_to_bf16(v)) >> 16);
 }
 
 // Loads `count` elements of at most 32 bits, floats as f32 and integers as i32. Other lanes are
