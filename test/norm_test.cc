@@ -65,7 +65,8 @@ void ExpectAccurate(const Array& input, float epsilon) {
 void CheckAnyProblem(Random& random) {
   const auto any_float = [&] { return random.Pick({TP_F32, TP_F16, TP_BF16}); };
   const Norm norm = random.Pick({Norm::kLayer, Norm::kRms});
-  const size_t rows = random.Size(1, 7), channels = random.Size(1, random.OneIn(4) ? 2500 : 80);
+  const size_t channels = random.Size(1, random.OneIn(4) ? 2500 : 80);
+  const size_t rows = random.Size(1, channels <= 80 && random.OneIn(3) ? 50 : 7);
   const size_t stride = channels + random.Size(0, 2), extent = Extent(rows, channels, stride);
   const tp_type type = any_float();
   const Guard guard = random.Pick({Guard::kAfter, Guard::kBefore});
@@ -136,7 +137,7 @@ TEST(Norm, SquaresNeitherOverflowNorUnderflow) {
   Random random(2);
   for (const double size : {0.0, 1e-36, 1e-25, 1e-19, 1e-8, 1e18, 1e19, 1e30, 3e38}) {
     SCOPED_TRACE(size);
-    for (const float epsilon : {0.0F, 1e-5F}) {
+    for (const float epsilon : {0.0F, 1e-37F, 1e-15F, 1e-5F, 3e38F}) {
       ExpectAccurate(Array(TP_F32, 77).FillUniform(random, 0.99 * size, size), epsilon);
       ExpectAccurate(Array::Of(TP_BF16, {size, -size, size / 2}), epsilon);
     }
@@ -174,6 +175,60 @@ TEST(Norm, BitsDoNotDependOnThreads) {
     ASSERT_OK(Normalize(Norm::kLayer, problem, output.data() == shared.data() ? Pool(2) : nullptr));
   }
   EXPECT_TRUE(shared.SameBits(alone));
+}
+
+// Rows are measured in groups, by one loop or another, and some need a second look.
+TEST(Norm, BitsDoNotDependOnOtherRows) {
+  constexpr size_t kRows = 35, kChannels = 150;
+  Random random(4);
+  for (const tp_type type : {TP_F32, TP_F16, TP_BF16}) {
+    const Array input = Array(type, kRows * kChannels).FillGaussian(random);
+    const Array weight = Array(type, kChannels).FillGaussian(random);
+    for (size_t c = 0; c < kChannels; c++) {
+      input.Set(3 * kChannels + c, 0);
+      input.Set(20 * kChannels + c, input[c] + 100);
+      input.Set(c % kRows * kChannels + c, -0.0);
+    }
+    input.Set(33 * kChannels, kInfinity);
+    for (const Norm norm : {Norm::kLayer, Norm::kRms}) {
+      const Array together(type, input.size()), apart(type, input.size());
+      tp_norm_problem problem = OneRow(input, together, 0);
+      problem.channels = problem.input.row_stride = problem.output.row_stride = kChannels;
+      problem.weight = RowsOf(weight, 0);
+      problem.rows = kRows;
+      ASSERT_OK(Normalize(norm, problem));
+      problem.rows = 1;
+      for (size_t row = 0; row < kRows; row++) {
+        const size_t offset = row * kChannels * (type == TP_F32 ? 4 : 2);
+        problem.input.data = input.as<char>() + offset;
+        problem.output.data = apart.as<char>() + offset;
+        ASSERT_OK(Normalize(norm, problem));
+      }
+      EXPECT_TRUE(together.SameBits(apart));
+    }
+  }
+}
+
+// Operands that are all bf16 have loops of their own, which round without looking for NaN.
+TEST(Norm, Bf16RoundsAsTheGeneralLoopDoes) {
+  constexpr size_t kChannels = 4096;
+  Random random(5);
+  const Array input = Array(TP_BF16, kChannels).FillGaussian(random);
+  const Array weight = Array(TP_BF16, kChannels).FillGaussian(random), wide(TP_F32, kChannels);
+  weight.as<uint16_t>()[6] = 0x7FFF;
+  weight.as<uint16_t>()[9] = 0xFFFF;
+  for (size_t c = 0; c < kChannels; c++) wide.Set(c, weight[c]);
+  for (const Norm norm : {Norm::kLayer, Norm::kRms}) {
+    const Array narrow(TP_BF16, kChannels), general(TP_F32, kChannels);
+    for (const bool is_narrow : {true, false}) {
+      tp_norm_problem problem = OneRow(input, is_narrow ? narrow : general, 0);
+      problem.weight = RowsOf(is_narrow ? weight : wide, 0);
+      ASSERT_OK(Normalize(norm, problem));
+    }
+    for (size_t c = 0; c < kChannels; c++) {
+      ASSERT_TRUE(Close(narrow[c], RoundTo(TP_BF16, general[c]), 0)) << c;
+    }
+  }
 }
 
 TEST(Norm, RefusesBadArgumentsByName) {

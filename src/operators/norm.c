@@ -6,11 +6,15 @@
 #include "src/operators/library.h"
 #include "src/packing/copy.h"
 #include "src/registry/registry.h"
+#include "src/rows/converter.h"
 #include "src/rows/normalizer.h"
 
 enum {
   // The fewest elements that are worth another thread.
   THREAD_WORK = 16384,
+  // A group of rows stays in the first-level cache between being measured and being written.
+  GROUP_CHANNELS = 2048,
+  ADDED_GROUP_CHANNELS = 512,  // With a residual, more arrays share that cache.
 };
 
 // ---- Checks ----
@@ -102,13 +106,13 @@ enum xnn_status tp_norm_check(const struct tp_norm_problem* problem) {
 
 struct plan {
   const struct tp_norm_problem* problem;
-  bool centers;
+  struct tp_norm norm;  // Before a task widens the weight and the bias.
   size_t task_rows;
   size_t row_bytes;  // Of f32, in whole cache lines.
 };
 
-static bool needs_widening(const struct tp_matrix* values) {
-  return values->type != TP_NONE && values->type != TP_F32;
+static bool needs_widening(const struct plan* plan, const struct tp_matrix* values) {
+  return values->type != TP_NONE && values->type != plan->norm.weight_type;
 }
 
 static bool needs_room_for_sum(const struct tp_norm_problem* problem) {
@@ -116,12 +120,12 @@ static bool needs_room_for_sum(const struct tp_norm_problem* problem) {
 }
 
 // Takes a row of scratch if it has to widen them.
-static const float* as_f32(const struct plan* plan, const struct tp_matrix* values,
-                           char** scratch) {
-  if (!needs_widening(values)) {
+static const char* as_weights(const struct plan* plan, const struct tp_matrix* values,
+                              char** scratch) {
+  if (!needs_widening(plan, values)) {
     return values->type != TP_NONE ? values->data : NULL;
   }
-  void* wide = *scratch;
+  char* wide = *scratch;
   *scratch += plan->row_bytes;
   tp_gather(wide, 0, TP_F32, values, 1, plan->problem->channels);
   return wide;
@@ -132,33 +136,49 @@ static size_t row_stride_bytes(const struct tp_matrix* matrix) {
 }
 
 static char* row_at(const struct tp_matrix* matrix, size_t row) {
-  return matrix->type != TP_NONE ? (char*)tp_submatrix(matrix, row, 0).data : NULL;
+  return matrix->type != TP_NONE ? (char*)matrix->data + row * row_stride_bytes(matrix) : NULL;
 }
 
 static void run_task(const void* context, size_t task, void* scratch) {
   const struct plan* plan = context;
   const struct tp_norm_problem* problem = plan->problem;
   char* room = scratch;
-  const float* weight = as_f32(plan, &problem->weight, &room);
-  const float* bias = as_f32(plan, &problem->bias, &room);
-  const bool uses_ring = needs_room_for_sum(problem);
-  const struct tp_matrix sum =
-      uses_ring ? tp_row_major(TP_F32, room, plan->row_bytes / sizeof(float)) : problem->sum;
-  const struct tp_norm norm = {
-      problem->channels,   plan->centers, problem->epsilon,    weight, bias,
-      problem->input.type, sum.type,      problem->output.type};
+  struct tp_norm norm = plan->norm;
+  norm.weight = as_weights(plan, &problem->weight, &room);
+  norm.bias = as_weights(plan, &problem->bias, &room);
   const size_t first = task * plan->task_rows;
-  const struct tp_norm_rows rows = {tp_min(problem->rows - first, plan->task_rows),
-                                    row_at(&problem->input, first),
-                                    row_stride_bytes(&problem->input),
-                                    row_at(&problem->residual, first),
-                                    row_stride_bytes(&problem->residual),
-                                    row_at(&sum, uses_ring ? 0 : first),
-                                    row_stride_bytes(&sum),
-                                    uses_ring ? TP_NORM_RING - 1 : SIZE_MAX,
-                                    row_at(&problem->output, first),
-                                    row_stride_bytes(&problem->output)};
+  const struct tp_norm_rows rows = {
+      tp_min(problem->rows - first, plan->task_rows), row_at(&problem->input, first),
+      row_at(&problem->residual, first), norm.keeps_sums ? row_at(&problem->sum, first) : room,
+      row_at(&problem->output, first)};
   tp_kernels.normalizer->normalize(&norm, &rows);
+}
+
+static struct tp_norm norm_for(const struct tp_norm_problem* problem, bool centers,
+                               size_t row_bytes) {
+  const bool adds = problem->residual.type != TP_NONE, has_room = needs_room_for_sum(problem);
+  const tp_element type = has_room ? TP_F32 : problem->input.type;
+  // Weights of 16 bits are read as they are if all operands are alike, and convert quickly.
+  const bool keeps_weights = problem->output.type == type && problem->weight.type == type &&
+                             (problem->bias.type == type || problem->bias.type == TP_NONE) &&
+                             (type != TP_F16 || tp_kernels.converter->has_f16_instructions);
+  return (struct tp_norm){
+      .channels = problem->channels,
+      .share = 1 / (double)problem->channels,
+      .group_rows =
+          tp_min(tp_divide_up(adds ? ADDED_GROUP_CHANNELS : GROUP_CHANNELS, problem->channels),
+                 TP_NORM_GROUP),
+      .centers = centers,
+      .keeps_sums = !has_room,
+      .epsilon = problem->epsilon,
+      .weight_type = keeps_weights ? type : TP_F32,
+      .input_type = problem->input.type,
+      .x_type = type,
+      .output_type = problem->output.type,
+      .input_stride = row_stride_bytes(&problem->input),
+      .residual_stride = row_stride_bytes(&problem->residual),
+      .x_stride = has_room ? row_bytes : row_stride_bytes(adds ? &problem->sum : &problem->input),
+      .output_stride = row_stride_bytes(&problem->output)};
 }
 
 static enum xnn_status normalize(const struct tp_norm_problem* problem, bool centers,
@@ -170,15 +190,15 @@ static enum xnn_status normalize(const struct tp_norm_problem* problem, bool cen
   const size_t worthwhile =
       tp_worthwhile_threads(problem->rows * problem->channels, THREAD_WORK, problem->flags);
   const size_t threads = worthwhile > 1 ? tp_min(worthwhile, tp_pool_threads(pool)) : 1;
-  const struct plan plan = {problem, centers, tp_divide_up(problem->rows, threads),
-                            tp_align(problem->channels * sizeof(float), TP_CACHE_LINE)};
+  const size_t task_rows = tp_divide_up(problem->rows, threads);
+  const size_t row_bytes = tp_align(problem->channels * sizeof(float), TP_CACHE_LINE);
+  const struct plan plan = {problem, norm_for(problem, centers, row_bytes), task_rows, row_bytes};
   const size_t scratch_rows =
-      (size_t)needs_widening(&problem->weight) + needs_widening(&problem->bias) +
-      (needs_room_for_sum(problem) ? tp_min(plan.task_rows, TP_NORM_RING) : 0);
-  return tp_run_tasks(
-      (struct tp_tasks){run_task, &plan, tp_divide_up(problem->rows, plan.task_rows), threads,
-                        tp_size_product(scratch_rows, plan.row_bytes)},
-      pool, problem->flags);
+      (size_t)needs_widening(&plan, &problem->weight) + needs_widening(&plan, &problem->bias) +
+      (needs_room_for_sum(problem) ? tp_min(2 * plan.norm.group_rows, task_rows) : 0);
+  return tp_run_tasks((struct tp_tasks){run_task, &plan, tp_divide_up(problem->rows, task_rows),
+                                        threads, tp_size_product(scratch_rows, row_bytes)},
+                      pool, problem->flags);
 }
 
 enum xnn_status tp_layer_norm(const struct tp_norm_problem* problem, pthreadpool_t threadpool) {

@@ -1,35 +1,37 @@
-// The vector loop of layer norm and RMS norm.
+// The vector loops of layer norm and RMS norm.
 #pragma once
 
 #include "src/base/matrix.h"
 
-// What all rows of a call have in common.
+enum { TP_NORM_GROUP = 16 };  // The most rows in a group: whole vectors on every instruction set.
+
+// What all rows of a call have in common. x is the input, or its sum with the residual if there is
+// one. Strides are bytes.
 struct tp_norm {
   size_t channels;
-  bool centers;  // Layer norm does, and RMS norm does not.
+  double share;  // One over the channels.
+  size_t group_rows;
+  bool centers;     // Layer norm does, and RMS norm does not.
+  bool keeps_sums;  // Otherwise `sum` is room for two groups, which take turns.
   float epsilon;
-  const float* weight;  // Or NULL.
-  const float* bias;    // Likewise.
+  const char* weight;      // Or NULL, if the weight type is f32.
+  const char* bias;        // Or NULL.
+  tp_element weight_type;  // Of both: f32, or else the type of x and the output too.
   tp_element input_type;
-  tp_element sum_type;  // The input's type, or f32.
+  tp_element x_type;  // The input's type, or with a residual also f32.
   tp_element output_type;
+  size_t input_stride;
+  size_t residual_stride;
+  size_t x_stride;
+  size_t output_stride;
 };
 
-// A power of two, and more than the rows that are being worked on at once.
-enum { TP_NORM_RING = 4 };
-
-// Strides are bytes.
 struct tp_norm_rows {
   size_t count;
   const char* input;
-  size_t input_stride;
   const char* residual;  // Or NULL.
-  size_t residual_stride;
-  char* sum;  // Where input + residual goes, to be normalized from there.
-  size_t sum_stride;
-  size_t sum_mask;  // Of a row's number: all ones, unless the sums take turns in a ring.
+  char* sum;             // Where x goes, if there is a residual.
   char* output;
-  size_t output_stride;
 };
 
 struct tp_normalizer {
