@@ -329,6 +329,7 @@ TEST(Attention, BitsDoNotDependOnTheLayoutOfTheCache) {
       SetElement(attention.problem.mask, {0, head, 0}, key, 0);
     }
   }
+  attention.SetValue({0, 1, 170}, kNaN);  // Neither of its heads sees it.
   const Values by_head = Attend(attention);
   const Array cache(TP_F16, 2 * p.keys * 6 * 32);
   uint16_t* next = cache.as<uint16_t>();

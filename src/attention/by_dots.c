@@ -137,17 +137,17 @@ static bool needs_widening(const struct plan* plan, const struct reading* readin
 
 static void widen_runs(const struct plan* plan, struct tp_runs* runs, size_t size, float* room) {
   const size_t floats = runs->rows.rows * size;
-  for (size_t i = 0; i < runs->count; i++, runs->rows.data += runs->data_step) {
+  for (size_t i = 0; i < runs->heads; i++, runs->rows.data += runs->head_step) {
     plan->job->kernels->logits->widen(room + i * floats, size, &runs->rows, 1);
   }
   runs->rows =
       (struct tp_rows){(const char*)room, size * sizeof(float), runs->rows.rows, size, TP_F32};
-  runs->data_step = floats * sizeof(float);
+  runs->head_step = floats * sizeof(float);
 }
 
-// Reads `heads` from `head` on. A call of the loop takes one run of each, or if there is only one
-// head, as many of its runs as are alike. The runs are those of the whole block, so that hidden
-// keys do not change the order of the others.
+// Reads `heads` from `head` on. A call of the loop takes runs that are alike in their size and in
+// what they fetch. The runs are those of the whole block, so that hidden keys do not change the
+// order of the others.
 static void read_heads(const struct plan* plan, const struct bundle* bundle,
                        const struct reading* reading, size_t head, size_t heads) {
   const struct tp_rows* all = &reading->rows;
@@ -155,7 +155,9 @@ static void read_heads(const struct plan* plan, const struct bundle* bundle,
   const size_t queries = bundle->rows.count / plan->bundle_groups;
   const size_t head_stride = tp_operand_bytes(all->type, reading->cache->head_stride);
   const size_t shortest = all->rows / spacing, longer_runs = all->rows % spacing;
-  const bool widens = needs_widening(plan, reading), joins_runs = heads == 1 && !widens;
+  const bool widens = needs_widening(plan, reading);
+  // Enough runs of heads side by side to repay a call, and few enough to stay in cache meanwhile.
+  const size_t most_runs = widens ? 1 : heads == 1 ? spacing : TP_BATCHED_ROWS / bundle->rows.count;
 
   // In its last few runs, a stream jumps to fetching its start in the next heads or the next block.
   const size_t bytes = heads * tp_operand_bytes(all->type, all->columns);
@@ -173,10 +175,11 @@ static void read_heads(const struct plan* plan, const struct bundle* bundle,
         .rows = {all->data + head * head_stride + first * all->stride, spacing * all->stride,
                  shortest + (first < longer_runs), all->columns, all->type},
         .queries = queries,
-        .count = joins_runs ? alike : heads,
-        .data_step = joins_runs ? all->stride : head_stride,
-        .score_step = joins_runs ? width : queries,
-        .query_step = joins_runs ? 0 : queries,
+        .heads = heads,
+        .head_step = head_stride,
+        .count = tp_min(alike, most_runs),
+        .data_step = all->stride,
+        .score_step = width,
         .ahead = left > last_runs ? ahead : ahead + next - spacing * all->stride};
     if (widens) {
       widen_runs(plan, &runs, reading->size, bundle->widened);
@@ -185,9 +188,8 @@ static void read_heads(const struct plan* plan, const struct bundle* bundle,
       reading->loop(bundle->scores.data + first * width + head * queries, spacing * width,
                     reading->by_row + head * queries * reading->size, &runs);
     }
-    const size_t taken = joins_runs ? alike : 1;
-    first = first + taken < spacing ? first + taken : 0;
-    left -= taken;
+    first = first + runs.count < spacing ? first + runs.count : 0;
+    left -= runs.count;
   }
 }
 

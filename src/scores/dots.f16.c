@@ -183,16 +183,39 @@ TP_INLINE void mix_tile(struct tile tile, const float* scores, size_t width, flo
 
 // ---- Runs ----
 
-// Takes `height` of each run's queries. Inlined into one function, the loops would spill.
-#define DEFINE_LOOP(step, type, height)                                                    \
-  static void step##_##type##_##height(float* scores, size_t width, float* by_query,       \
-                                       const struct tp_runs* series) {                     \
-    for (struct tp_runs runs = *series; runs.count != 0; runs.count--) {                   \
-      step##_tile((struct tile){type, TILE_KEYS, height}, scores, width, by_query, &runs); \
-      runs.rows.data += runs.data_step;                                                    \
-      scores += runs.score_step;                                                           \
-      by_query += runs.query_step * runs.rows.columns;                                     \
-    }                                                                                      \
+enum step { SCORE, MIX };
+
+TP_INLINE void run_tiles(enum step step, struct tile tile, float* scores, size_t width,
+                         float* by_query, struct tp_runs runs) {
+  // As one loop, which costs the least when there is a single head.
+  const char* first_key = runs.rows.data;
+  float *first_scores = scores, *first_query = by_query;
+  for (size_t heads = runs.heads;;) {
+    if (step == SCORE) {
+      score_tile(tile, scores, width, by_query, &runs);
+    } else {
+      mix_tile(tile, scores, width, by_query, &runs);
+    }
+    if (--heads != 0) {
+      runs.rows.data += runs.head_step;
+      scores += runs.queries;
+      by_query += runs.queries * runs.rows.columns;
+    } else if (--runs.count != 0) {
+      heads = runs.heads;
+      runs.rows.data = first_key += runs.data_step;
+      scores = first_scores += runs.score_step;
+      by_query = first_query;
+    } else {
+      return;
+    }
+  }
+}
+
+// Takes `height` of each head's queries. Inlined into one function, the loops would spill.
+#define DEFINE_LOOP(step, type, height)                                                      \
+  static void step##_##type##_##height(float* scores, size_t width, float* by_query,         \
+                                       const struct tp_runs* runs) {                         \
+    run_tiles(step, (struct tile){type, TILE_KEYS, height}, scores, width, by_query, *runs); \
   }
 #define LIST_LOOP(step, type, height) [type][(height) - 1] = step##_##type##_##height,
 #define EACH_HEIGHT(X, step, type) \
@@ -201,8 +224,8 @@ TP_INLINE void mix_tile(struct tile tile, const float* scores, size_t width, flo
   EACH_HEIGHT(X, step, TP_F16) \
   EACH_HEIGHT(X, step, TP_BF16) EACH_HEIGHT(X, step, TP_F32) EACH_HEIGHT(X, step, TP_I8_BLOCKS)
 
-EACH_LOOP(DEFINE_LOOP, score)
-EACH_LOOP(DEFINE_LOOP, mix)
+EACH_LOOP(DEFINE_LOOP, SCORE)
+EACH_LOOP(DEFINE_LOOP, MIX)
 
 // Tiles are of nearly equal heights, since low ones are slow.
 TP_INLINE void run_loops(const tp_dot_loop loops[][TILE_ROWS], float* scores, size_t width,
@@ -216,12 +239,12 @@ TP_INLINE void run_loops(const tp_dot_loop loops[][TILE_ROWS], float* scores, si
 }
 
 static void score(float* scores, size_t width, float* queries, const struct tp_runs* keys) {
-  static const tp_dot_loop loops[][TILE_ROWS] = {EACH_LOOP(LIST_LOOP, score)};
+  static const tp_dot_loop loops[][TILE_ROWS] = {EACH_LOOP(LIST_LOOP, SCORE)};
   run_loops(loops, scores, width, queries, keys);
 }
 
 static void mix(float* weights, size_t width, float* totals, const struct tp_runs* values) {
-  static const tp_dot_loop loops[][TILE_ROWS] = {EACH_LOOP(LIST_LOOP, mix)};
+  static const tp_dot_loop loops[][TILE_ROWS] = {EACH_LOOP(LIST_LOOP, MIX)};
   run_loops(loops, weights, width, totals, values);
 }
 
@@ -234,12 +257,12 @@ static void mix_visible(float* weights, size_t width, float* totals, const struc
   struct tp_runs one = {.rows = values->rows};
   for (size_t run = 0; run < values->count; run++) {
     for (size_t key = 0; key < values->rows.rows; key++) {
-      one.rows.data = values->rows.data + run * values->data_step + key * one.rows.stride;
-      for (size_t query = 0; query < values->queries; query++) {
+      const char* first = values->rows.data + run * values->data_step + key * one.rows.stride;
+      for (size_t query = 0; query < values->heads * values->queries; query++) {
         const float* weight = weights + run * values->score_step + key * width + query;
+        one.rows.data = first + query / values->queries * values->head_step;
         if (*weight != 0) {
-          FOR_CACHE_TYPE(mix_one, one.rows.type, weight,
-                         totals + (run * values->query_step + query) * one.rows.columns, &one);
+          FOR_CACHE_TYPE(mix_one, one.rows.type, weight, totals + query * one.rows.columns, &one);
         }
       }
     }

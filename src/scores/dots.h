@@ -7,14 +7,17 @@
 
 enum { TP_DOT_ROWS = 4 };  // The most queries that share one reading of a key.
 
-// A run is a few keys or values of one KV head. This is a series of runs of one size.
+// A run is a few keys or values of one KV head. These are `count` runs of one size, each of which
+// is taken for all `heads` in turn. A head's queries, and its scores, follow those of the one
+// before.
 struct tp_runs {
   struct tp_rows rows;  // The first. Its columns are whole vectors.
   size_t queries;       // Of a head.
+  size_t heads;
+  size_t head_step;  // In bytes.
   size_t count;
   size_t data_step;   // From one run to the next: in bytes,
-  size_t score_step;  // in scores,
-  size_t query_step;  // and in queries.
+  size_t score_step;  // and in scores.
   size_t ahead;       // From what is read to what is fetched meanwhile, in bytes.
 };
 
