@@ -329,7 +329,7 @@ TP_INLINE void fetch_step(tp_element type, const char* row, size_t i) {
   }
 }
 
-// The row has a vector or more. `later` is NULL if there is no row to measure.
+// Writes a row of a vector or more, and measures a later one.
 TP_INLINE totals sweep_row(struct form form, const struct writing* at, const char* later,
                            size_t channels) {
   const struct reading next = {form.input, later, true, 1, 0};
@@ -342,18 +342,14 @@ TP_INLINE totals sweep_row(struct form form, const struct writing* at, const cha
     const size_t end = tp_min(first + RUN, channels);
     struct sums sums = {{0}, {{0}}};
     for (; i + STEP <= end; i += STEP) {
-      if (later != NULL) {
-        fetch_step(form.input, later, i);
-        measure_step(next, &sums, i);
-      }
+      fetch_step(form.input, later, i);
+      measure_step(next, &sums, i);
       fetch_step(form.output, at->output, i);
       write_step(form, at, i);
     }
-    if (later != NULL) {
-      // RMS norm needs no mean, and this lets the compiler drop its sum from the loop.
-      sums.values = form.only_scales ? v_splat(0) : sums.values;
-      total += end_run(next, &sums, i, end);
-    }
+    // RMS norm needs no mean, and this lets the compiler drop its sum from the loop.
+    sums.values = form.only_scales ? v_splat(0) : sums.values;
+    total += end_run(next, &sums, i, end);
   }
   if (i != channels) {
     TP_NO_UNROLL
@@ -369,8 +365,9 @@ TP_INLINE void sweep_group(struct form form, const struct sweep* sweep) {
   const size_t channels = sweep->norm->channels;
   for (size_t row = 0; row < sweep->group.rows; row++) {
     const struct writing at = writing_of(form, sweep, row);
+    // The last rows measure themselves to no purpose, which is cheaper than a branch in the loop.
     const char* later =
-        row < sweep->next.rows ? sweep->next.data + row * sweep->norm->x_stride : NULL;
+        row < sweep->next.rows ? sweep->next.data + row * sweep->norm->x_stride : at.from.row;
     store_means(sweep->statistics, row, sweep_row(form, &at, later, channels), sweep->norm->share);
   }
 }
