@@ -45,6 +45,7 @@ constexpr const char* kCases[] = {"12x512x512x64,fast",
                                   "12x1x1024x64",
                                   "128x384",
                                   "512x768",
+                                  "4096x128,rms",
                                   "16384x1024",
                                   "4096x4096,rms",
                                   "8192x4096,rms,bf16"};
