@@ -11,10 +11,9 @@
 
 enum {
   BLOCK_VECTORS = TP_BLOCK_K / LANES,
-  GROUP_K = LANES * TP_BLOCK_K,
-  SPAN_K = LANES <= 8 ? TP_SUPERBLOCK_K : GROUP_K,  // Whole groups, and whole superblocks.
-  BATCH_SPANS = 4,
+  BATCH_BLOCKS = LANES < 8 ? 32 : 4 * LANES,
   MAX_TERMS = 6,
+  ROWS_AHEAD = 4,  // Of the prefetches.
 };
 
 static const uint32_t sign_bit = 0x80000000U;
@@ -22,11 +21,14 @@ static const uint32_t sign_bit = 0x80000000U;
 #define LANE_MIDDLE_SWAPPED(lane, x) \
   ((lane) % 4 == 1 ? (lane) + 1 : (lane) % 4 == 2 ? (lane) - 1 : (lane))
 
-struct group {
-  char* records;
-  size_t block_stride;
+struct block {
   const float* values;
-  size_t blocks;
+  char* record;
+};
+
+struct group {
+  const struct block* blocks;  // The last is repeated until there are LANES.
+  size_t count;
 
   // These have a lane for each block.
   vu32 positive;  // The largest magnitude of each sign.
@@ -53,12 +55,10 @@ static void find_extremes(struct group* group) {
   FOR_EACH(block, LANES) {
     above[block] = (vu32){0};
     below[block] = v_splat_u32(sign_bit);
-    if (block < group->blocks) {
-      FOR_EACH(v, BLOCK_VECTORS) {
-        const vu32 bits = v_load(group->values + block * TP_BLOCK_K + v * LANES);
-        above[block] = v_max_integer(32, true, above[block], bits);
-        below[block] = v_max_integer(32, false, below[block], bits);
-      }
+    FOR_EACH(v, BLOCK_VECTORS) {
+      const vu32 bits = v_load(group->blocks[block].values + v * LANES);
+      above[block] = v_max_integer(32, true, above[block], bits);
+      below[block] = v_max_integer(32, false, below[block], bits);
     }
   }
   group->positive = largest_lanes(true, above);
@@ -94,10 +94,10 @@ TP_INLINE void store_levels(tp_element type, char* record, vu32* levels) {
 }
 
 TP_INLINE void find_levels_as(tp_element type, struct group* group, size_t crossed_k) {
-  const float* values = group->values;
-  char* record = group->records;
-  const size_t blocks = group->blocks, stride = group->block_stride;
-  for (size_t block = 0; block < blocks; block++, values += TP_BLOCK_K, record += stride) {
+  const struct block* blocks = group->blocks;
+  const size_t count = group->count;
+  for (size_t block = 0; block < count; block++) {
+    const float* values = blocks[block].values;
     vu32 levels[BLOCK_VECTORS], halves[2] = {{0}, {0}}, crossed = {0};
     FOR_EACH(v, BLOCK_VECTORS) {
       levels[v] = (vu32)v_round((vf32)v_load(values + v * LANES) * group->multipliers[block]);
@@ -112,9 +112,9 @@ TP_INLINE void find_levels_as(tp_element type, struct group* group, size_t cross
       }
       group->crossed_sums[block] = crossed;
     }
-    store_levels(type, record, levels);
+    store_levels(type, blocks[block].record, levels);
   }
-  for (size_t block = blocks; block < LANES; block++) {
+  for (size_t block = count; block < LANES; block++) {
     group->level_sums[block] = group->crossed_sums[block] = (vu32){0};
   }
 }
@@ -173,15 +173,15 @@ static void find_terms(struct group* group, const struct tp_family* family,
   }
 }
 
+// A repeated block has terms of no use, so the lanes go backwards, and the true ones come last.
 static void store_terms(const struct group* group, const struct tp_input_record* record) {
-  const size_t blocks = group->blocks, stride = group->block_stride;
   const vu32* terms = group->terms;
-  const char* end = group->records + record->outlier;
-  for (char* to = group->records + record->scale; to != end; to += sizeof(uint32_t), terms++) {
-    FOR_EACH(block, LANES) {
-      if (block < blocks) {
-        memcpy(to + block * stride, (const uint32_t*)terms + block, sizeof(uint32_t));
-      }
+  const struct block* blocks = group->blocks;
+  const size_t end = record->outlier;
+  for (size_t offset = record->scale; offset != end; offset += sizeof(uint32_t), terms++) {
+    FOR_EACH(i, LANES) {
+      const size_t lane = LANES - 1 - i;
+      memcpy(blocks[lane].record + offset, (const uint32_t*)terms + lane, sizeof(uint32_t));
     }
   }
 }
@@ -220,45 +220,26 @@ static void set_aside(char* outlier, float* values, size_t count) {
   *value -= ((vf32)v_splat_u32(key & ~(uint32_t)TP_OUTLIER_PLACE))[0];
 }
 
-// Each stage ends in a long chain of results that wait for each other. So the groups of a few spans
-// go through it before any goes on, and their chains overlap.
+// Blocks that wait to be quantized. They may come from any rows, so short rows fill the lanes too.
 struct batch {
   const struct tp_family* family;
   struct tp_input_record record;
-  size_t block_stride;
-  size_t span_count;
-  size_t group_count;
-  float widened[BATCH_SPANS][SPAN_K];
-  struct group groups[BATCH_SPANS * SPAN_K / GROUP_K];
+  size_t count;
+  struct block blocks[BATCH_BLOCKS];
+  float widened[BATCH_BLOCKS * TP_BLOCK_K];
 };
 
-// `count` is at most SPAN_K.
-static void add_span(struct batch* batch, char* records, tp_element type, const char* from,
-                     size_t count) {
-  const bool has_outliers = tp_has_outliers(batch->family);
-  const float* values = (const float*)(const void*)from;
-  float* widened = batch->widened[batch->span_count++];
-  if (type != TP_F32 || count % TP_BLOCK_K != 0 || has_outliers) {
-    FOR_FLOAT_TYPE(widen, type, widened, from, count);
-    values = widened;
-  }
-  for (size_t k = 0; has_outliers && k < count; k += TP_SUPERBLOCK_K) {
-    set_aside(records + k / TP_BLOCK_K * batch->block_stride + batch->record.outlier, widened + k,
-              tp_min(count - k, TP_SUPERBLOCK_K));
-  }
-  for (size_t k = 0; k < count; k += GROUP_K) {
-    struct group* group = &batch->groups[batch->group_count++];
-    group->records = records + k / TP_BLOCK_K * batch->block_stride;
-    group->block_stride = batch->block_stride;
-    group->values = values + k;
-    group->blocks = tp_divide_up(tp_min(count - k, GROUP_K), TP_BLOCK_K);
-  }
-}
-
+// Each stage ends in a long chain of results that wait for each other. So all groups go through it
+// before any goes on, and their chains overlap.
 static void finish_batch(struct batch* batch) {
-  struct group* groups = batch->groups;
-  const size_t count = batch->group_count;
+  struct group groups[BATCH_BLOCKS / LANES];
+  const size_t count = tp_divide_up(batch->count, LANES);
+  for (size_t i = batch->count; i < count * LANES; i++) {
+    batch->blocks[i] = batch->blocks[batch->count - 1];
+  }
   for (size_t i = 0; i < count; i++) {
+    groups[i].blocks = &batch->blocks[i * LANES];
+    groups[i].count = tp_min(batch->count - i * LANES, LANES);
     find_extremes(&groups[i]);
   }
   for (size_t i = 0; i < count; i++) {
@@ -273,7 +254,31 @@ static void finish_batch(struct batch* batch) {
   for (size_t i = 0; i < count; i++) {
     store_terms(&groups[i], &batch->record);
   }
-  batch->span_count = batch->group_count = 0;
+  batch->count = 0;
+}
+
+// Takes `count` values, at most a superblock.
+static void add_to_batch(struct batch* batch, char* records, size_t block_stride, tp_element type,
+                         const char* from, size_t count) {
+  const size_t blocks = tp_divide_up(count, TP_BLOCK_K);
+  if (batch->count + blocks > BATCH_BLOCKS) {
+    finish_batch(batch);
+  }
+  const bool has_outliers = tp_has_outliers(batch->family);
+  const float* values = (const float*)(const void*)from;
+  float* widened = batch->widened + batch->count * TP_BLOCK_K;
+  if (type != TP_F32 || count % TP_BLOCK_K != 0 || has_outliers) {
+    FOR_FLOAT_TYPE(widen, type, widened, from, count);
+    values = widened;
+  }
+  if (has_outliers) {
+    set_aside(records + batch->record.outlier, widened, count);
+  }
+  struct block* next = &batch->blocks[batch->count];
+  batch->count += blocks;
+  for (size_t i = 0; i < blocks; i++) {
+    next[i] = (struct block){values + i * TP_BLOCK_K, records + i * block_stride};
+  }
 }
 
 // The rows are the inner loop, since their records lie side by side.
@@ -282,21 +287,17 @@ static void quantize(char* to, size_t block_stride, const struct tp_family* fami
   struct batch batch;
   batch.family = family;
   batch.record = tp_input_record_of(family);
-  batch.block_stride = block_stride;
-  batch.span_count = batch.group_count = 0;
+  batch.count = 0;
   const size_t size = tp_type_bytes(from->type);
-  for (size_t first = 0; first < from->columns; first += SPAN_K) {
-    const size_t count = tp_min(from->columns - first, SPAN_K);
+  for (size_t first = 0; first < from->columns; first += TP_SUPERBLOCK_K) {
+    const size_t count = tp_min(from->columns - first, TP_SUPERBLOCK_K);
     for (size_t row = 0; row < from->rows; row++) {
       const char* values = from->data + row * from->stride + first * size;
-      for (size_t i = 0; row + BATCH_SPANS < from->rows && i < count * size; i += TP_CACHE_LINE) {
-        __builtin_prefetch(values + BATCH_SPANS * from->stride + i);
+      for (size_t i = 0; row + ROWS_AHEAD < from->rows && i < count * size; i += TP_CACHE_LINE) {
+        __builtin_prefetch(values + ROWS_AHEAD * from->stride + i);
       }
-      add_span(&batch, to + first / TP_BLOCK_K * block_stride + row * batch.record.bytes,
-               from->type, values, count);
-      if (batch.span_count == BATCH_SPANS) {
-        finish_batch(&batch);
-      }
+      add_to_batch(&batch, to + first / TP_BLOCK_K * block_stride + row * batch.record.bytes,
+                   block_stride, from->type, values, count);
     }
   }
   finish_batch(&batch);
