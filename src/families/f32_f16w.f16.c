@@ -6,7 +6,8 @@
 #if SIMD_HAS_F16
 #define TILES WIDENING_TILES(EVERY_HEIGHT_TILES)
 #else
-#define TILES SHORT_TILES
+#include "src/kernel/unpacking.h"
+#define TILES(X) SHORT_TILES(X) X(4, V2, _unpacking)
 #endif
 
 TP_INLINE vu32 load_weights(const char* w, size_t part, const struct tp_weights_view* b) {

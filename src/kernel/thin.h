@@ -75,8 +75,8 @@ TP_INLINE void multiply(struct shape shape, tile_t sums, const struct tp_strip* 
 #define LANE_ROTATED(lane, by) ((lane) / 4 * 4 + ((lane) + (by)) % 4)
 
 TP_INLINE vu32 rotate_fours(vu32 v, size_t by) {
-  v = (by & 1) != 0 ? __builtin_shufflevector(v, v, EACH_LANE(LANE_ROTATED, 1)) : v;
-  return (by & 2) != 0 ? __builtin_shufflevector(v, v, EACH_LANE(LANE_ROTATED, 2)) : v;
+  v = (by & 1) != 0 ? V_SHUFFLE(v, v, EACH_LANE(LANE_ROTATED, 1)) : v;
+  return (by & 2) != 0 ? V_SHUFFLE(v, v, EACH_LANE(LANE_ROTATED, 2)) : v;
 }
 
 // Computes `count` columns from `column` on, into those lanes of each row's results.

@@ -1,6 +1,7 @@
 // A variant for tall tiles whose weights take work to unpack. On NEON, unpacking a vector takes the
-// place of one to four multiply-adds. So this unpacks a slice of a panel onto the stack, and runs
-// many rows over it. The values, and the order in which they are added, stay the same.
+// place of one to four multiply-adds, and widening f16 in software takes more. So this unpacks a
+// slice of a panel onto the stack, and runs many rows over it. The values, and the order in which
+// they are added, stay the same.
 #pragma once
 
 #include "src/kernel/tile.h"

@@ -76,6 +76,8 @@ TP_INLINE vu32 v_dot_i16_spending(vu32 sums, vu32 w, vu32 a) {
 TP_INLINE vu32 v_dot_i8(vu32 sums, vu32 w, vu32 a) {
 #ifdef __AVX2__
   return v_dot_i16(sums, w, a);
+#elif defined(__SSE2__)
+  return v_pinned(sums + (vu32)__builtin_ia32_pmaddwd128((vi16)w, (vi16)a));
 #else
   const vu32 products = (vu32)((vi16)w * (vi16)a);
   return v_pinned(sums + (vu32)((vi32)(products << 16) >> 16) + (vu32)((vi32)products >> 16));

@@ -59,6 +59,8 @@ TP_INLINE vu32 v_short_total(vu32 sums, int factor) {
   return X86_VECTORS(madd_epi16, sums, v_splat_u32((uint16_t)factor * 0x10001U));
 #elif defined(TP_SIMD_NEON)
   return (vu32)((vi32)vpaddlq_s16((int16x8_t)sums) * factor);
+#elif defined(__SSE2__)
+  return v_dot_i8((vu32){0}, sums, v_splat_u32((uint16_t)factor * 0x10001U));
 #else
   return (vu32)((((vi32)(sums << 16) >> 16) + ((vi32)sums >> 16)) * factor);
 #endif

@@ -72,6 +72,13 @@ typedef uint32_t vu32 __attribute__((vector_size(SIMD_BYTES)));
 #define LANE_ACROSS(lane, distance) (((lane) ^ (distance)) % LANES)
 #define LANE_ZIPPED(lane, first) ((first) + (lane) / 2 + (lane) % 2 * LANES)
 
+// Picks 32-bit lanes. Without AVX2, only floats can be shuffled a whole vector at a time.
+#if SIMD_LANES == 8 && !defined(__AVX2__)
+#define V_SHUFFLE(a, b, lanes) (vu32) __builtin_shufflevector((vf32)(a), (vf32)(b), lanes)
+#else
+#define V_SHUFFLE(a, b, lanes) __builtin_shufflevector((vu32)(a), (vu32)(b), lanes)
+#endif
+
 TP_INLINE vf32 v_splat(float x) { return (vf32){EACH_LANE(LANE_SAME, x)}; }
 TP_INLINE vu32 v_splat_u32(uint32_t x) { return (vu32){EACH_LANE(LANE_SAME, x)}; }
 TP_INLINE vf64 v_splat_f64(double x) { return x - (vf64){0}; }
@@ -88,11 +95,9 @@ TP_INLINE vf32 v_select(vi32 mask, vf32 yes, vf32 no) {
 }
 
 // a0 b0 a1 b1 and so on, from the low or the high halves.
-TP_INLINE vu32 v_zip_low(vu32 a, vu32 b) {
-  return __builtin_shufflevector(a, b, EACH_LANE(LANE_ZIPPED, 0));
-}
+TP_INLINE vu32 v_zip_low(vu32 a, vu32 b) { return V_SHUFFLE(a, b, EACH_LANE(LANE_ZIPPED, 0)); }
 TP_INLINE vu32 v_zip_high(vu32 a, vu32 b) {
-  return __builtin_shufflevector(a, b, EACH_LANE(LANE_ZIPPED, LANES / 2));
+  return V_SHUFFLE(a, b, EACH_LANE(LANE_ZIPPED, LANES / 2));
 }
 
 #include SIMD_HEADER
@@ -163,7 +168,7 @@ TP_INLINE vu32 v_load_splat_64(const void* p) {
   double bits;
   memcpy(&bits, p, sizeof(bits));
   const vf64 first = {bits};
-  return __builtin_shufflevector((vu32)first, (vu32)first, EACH_LANE(LANE_MODULO, 2));
+  return V_SHUFFLE(first, first, EACH_LANE(LANE_MODULO, 2));
 }
 
 // The high halves are the nearest bf16, unless `v` is a NaN whose low half carries into them.

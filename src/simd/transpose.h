@@ -15,10 +15,10 @@ TP_INLINE void v_transpose_fours(vu32 rows[4]) {
   TP_UNROLL
   for (size_t round = 0; round < 2; round++) {
     const vu32 a = rows[0], b = rows[1], c = rows[2], d = rows[3];
-    rows[0] = __builtin_shufflevector(a, c, EACH_LANE(LANE_UNPACKED, 0));
-    rows[1] = __builtin_shufflevector(a, c, EACH_LANE(LANE_UNPACKED, 2));
-    rows[2] = __builtin_shufflevector(b, d, EACH_LANE(LANE_UNPACKED, 0));
-    rows[3] = __builtin_shufflevector(b, d, EACH_LANE(LANE_UNPACKED, 2));
+    rows[0] = V_SHUFFLE(a, c, EACH_LANE(LANE_UNPACKED, 0));
+    rows[1] = V_SHUFFLE(a, c, EACH_LANE(LANE_UNPACKED, 2));
+    rows[2] = V_SHUFFLE(b, d, EACH_LANE(LANE_UNPACKED, 0));
+    rows[3] = V_SHUFFLE(b, d, EACH_LANE(LANE_UNPACKED, 2));
   }
 }
 
@@ -51,11 +51,10 @@ TP_INLINE void v_transpose(vu32 rows[LANES]) {
         continue;
       }
       const vu32 a = rows[i], b = rows[i + size];
-      rows[i] = size == 4 ? __builtin_shufflevector(a, b, EACH_LANE(LANE_KEEP_LOW, 4 % LANES))
-                          : __builtin_shufflevector(a, b, EACH_LANE(LANE_KEEP_LOW, 8 % LANES));
-      rows[i + size] = size == 4
-                           ? __builtin_shufflevector(a, b, EACH_LANE(LANE_KEEP_HIGH, 4 % LANES))
-                           : __builtin_shufflevector(a, b, EACH_LANE(LANE_KEEP_HIGH, 8 % LANES));
+      rows[i] = size == 4 ? V_SHUFFLE(a, b, EACH_LANE(LANE_KEEP_LOW, 4 % LANES))
+                          : V_SHUFFLE(a, b, EACH_LANE(LANE_KEEP_LOW, 8 % LANES));
+      rows[i + size] = size == 4 ? V_SHUFFLE(a, b, EACH_LANE(LANE_KEEP_HIGH, 4 % LANES))
+                                 : V_SHUFFLE(a, b, EACH_LANE(LANE_KEEP_HIGH, 8 % LANES));
     }
   }
 }
@@ -66,8 +65,8 @@ TP_INLINE vu32 v_add_as(tp_element type, vu32 a, vu32 b) {
 
 // Within each group of four lanes: a0 + a2, b0 + b2, a1 + a3, b1 + b3.
 TP_INLINE vu32 add_unpacked(tp_element type, vu32 a, vu32 b) {
-  return v_add_as(type, __builtin_shufflevector(a, b, EACH_LANE(LANE_UNPACKED, 0)),
-                  __builtin_shufflevector(a, b, EACH_LANE(LANE_UNPACKED, 2)));
+  return v_add_as(type, V_SHUFFLE(a, b, EACH_LANE(LANE_UNPACKED, 0)),
+                  V_SHUFFLE(a, b, EACH_LANE(LANE_UNPACKED, 2)));
 }
 
 // The totals of up to four vectors of f32 or i32, side by side in every group of four lanes. Each
@@ -77,12 +76,10 @@ TP_INLINE vu32 v_add_lanes(tp_element type, size_t count, const vu32* sums) {
   vu32 totals =
       add_unpacked(type, even, count > 1 ? add_unpacked(type, sums[1], sums[3 % count]) : even);
   if (LANES > 4) {
-    totals =
-        v_add_as(type, totals, __builtin_shufflevector(totals, totals, EACH_LANE(LANE_ACROSS, 4)));
+    totals = v_add_as(type, totals, V_SHUFFLE(totals, totals, EACH_LANE(LANE_ACROSS, 4)));
   }
   if (LANES > 8) {
-    totals =
-        v_add_as(type, totals, __builtin_shufflevector(totals, totals, EACH_LANE(LANE_ACROSS, 8)));
+    totals = v_add_as(type, totals, V_SHUFFLE(totals, totals, EACH_LANE(LANE_ACROSS, 8)));
   }
   return totals;
 }
