@@ -46,6 +46,17 @@ TP_INLINE void convert_rows(char* out, size_t out_stride, tp_element to, tp_elem
   }
 }
 
+TP_INLINE void copy_bytes(char* out, size_t out_stride, struct tp_rows in) {
+#if !SIMD_HAS_MASKS  // The ends of all rows go together, which takes no partial vectors.
+  const size_t end_bytes = in.columns % SIMD_BYTES;
+  in.columns -= end_bytes;
+  if (end_bytes != 0) {
+    v_copy_rows(out + in.columns, out_stride, in.data + in.columns, in.stride, in.rows, end_bytes);
+  }
+#endif
+  convert_rows(out, out_stride, TP_I8, TP_I8, in);
+}
+
 // clang-format off
 #define CONVERSIONS(X)                                                          \
   X(TP_F32, TP_F16) X(TP_F32, TP_BF16) X(TP_F16, TP_F32) X(TP_BF16, TP_F32)     \
@@ -69,7 +80,7 @@ static void convert(void* out, size_t out_stride, tp_element to, const struct tp
     CONVERSIONS(CONVERSION_CASE)
     default:
       rows.columns *= tp_type_bytes(to);
-      convert_rows(out, out_stride, TP_I8, TP_I8, rows);
+      copy_bytes(out, out_stride, rows);
   }
 }
 

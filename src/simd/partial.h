@@ -50,6 +50,14 @@ TP_INLINE uint64_t load_ends(size_t piece, const char* p, size_t n) {
 // The vector is put together in registers. Loading it from pieces that had just been stored would
 // wait until those reach the cache.
 TP_NOINLINE vu32 load_partial(const void* p, size_t n) {
+#ifdef __AVX__
+  // AVX can mask 32-bit lanes. If the others lie in the next page, AMD leaves open whether they
+  // fault, and qemu does.
+  if (n != 0 && n % 4 == 0 && (uintptr_t)p % 4096 <= 4096 - SIMD_BYTES) {
+    static const int32_t masks[2 * LANES] = {EACH_LANE(LANE_SAME, -1)};
+    return (vu32)_mm256_maskload_ps(p, _mm256_loadu_si256((const void*)(masks + LANES - n / 4)));
+  }
+#endif
   const size_t whole = n / 8, left = n % 8;
   const char* rest = (const char*)p + 8 * whole;
   const uint64_t last = left >= 4   ? load_ends(4, rest, left)
