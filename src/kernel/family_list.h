@@ -4,7 +4,7 @@
 #pragma once
 
 #define TP_F32_FAMILIES(X) \
-  X(f32) X(f32_thin) X(f32_transposing) X(f32_bf16w) X(f32_qc8w) X(f32_qc4w) X(f64)
+  X(f32) X(f32_thin) X(f32_transposing) X(f32_bf16w) X(f32_qc8w) X(f32_qc4w) X(f64) X(f64_thin)
 #define TP_WIDE_FAMILIES(X) X(f32_split)
 #define TP_F16_FAMILIES(X) X(f32_f16w)
 #define TP_I32_FAMILIES(X) X(i32)

@@ -8,7 +8,8 @@
 
 #define SKELETON_TRAITS .has_lanes_along_k = true, .reads_columns = true
 
-#define THIN_TILES(X) X(1, V1) X(2, V1) X(4, V1)
+#define THIN_TILES_OF(X, columns) X(1, columns) X(2, columns) X(4, columns)
+#define THIN_TILES(X) THIN_TILES_OF(X, V1)
 
 // A tile takes this many of its columns at a time. Their sums fill at most half the registers.
 TP_INLINE size_t columns_at_once(struct shape shape) {
@@ -85,6 +86,13 @@ TP_INLINE void compute_columns(struct shape shape, size_t count, tile_t results,
   tile_t sums;
   shape.vectors = count;
   multiply(shape, sums, strip, row, column);
+  if (family.sum_type == TP_F64) {
+    FOR_TILE(m, v, shape) {
+      results[m][0] = v_select_bits(v_lane_indices() >= (int32_t)(2 * (column + v)),
+                                    v_add_lanes_f64(sums[m][v]), results[m][0]);
+    }
+    return;
+  }
   const vi32 is_reached = v_lane_indices() >= (int32_t)column;
   // Adding up four vectors costs no more than one, so rows of one or two columns share that work.
   const size_t sharing = tp_min(4 / count, shape.rows);

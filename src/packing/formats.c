@@ -57,11 +57,13 @@ static bool has_few_columns(const struct tp_family* thin, const struct tp_layer*
   if (n >= thin->vector_columns) {
     return false;
   }
-  const bool is_float = thin->sum_type == TP_F32;
-  const struct tp_family* usual = tp_kernels.families[is_float ? tp_family_f32 : tp_family_i8];
+  const bool is_float = thin->sum_type != TP_I32;
+  const struct tp_family* usual = tp_kernels.families[thin->sum_type == TP_F64 ? tp_family_f64
+                                                      : is_float               ? tp_family_f32
+                                                                               : tp_family_i8];
   // Widened to f32, 16-bit weights must take no more memory than they would with padding.
   const bool would_grow =
-      is_float && layer->encoding != tp_f32_weights && 2 * n > thin->vector_columns;
+      thin->sum_type == TP_F32 && layer->encoding != tp_f32_weights && 2 * n > thin->vector_columns;
   if (thin->isa != usual->isa || would_grow || (is_float && !may_differ_by_processor(layer))) {
     return false;
   }
@@ -164,6 +166,7 @@ const struct tp_format tp_formats[] = {
     ROW(bf16,   FLOAT,     i16,       wants_i16,          i16_blocks,  i16),
     ROW(bf16,   FLOAT,     f32_bf16w, NULL,               as_they_are, converting),
 
+    ROW(f64,    FLOAT,     f64_thin,  has_few_columns,    as_they_are, converting),
     ROW(f64,    FLOAT,     f64,       NULL,               as_they_are, converting),
     ROW(i32,    INTEGER,   i32,       NULL,               as_they_are, converting),
 

@@ -60,7 +60,9 @@ TP_INLINE void v_transpose(vu32 rows[LANES]) {
 }
 
 TP_INLINE vu32 v_add_as(tp_element type, vu32 a, vu32 b) {
-  return type == TP_F32 ? (vu32)((vf32)a + (vf32)b) : a + b;
+  return type == TP_F64   ? (vu32)((vf64)a + (vf64)b)
+         : type == TP_F32 ? (vu32)((vf32)a + (vf32)b)
+                          : a + b;
 }
 
 // Within each group of four lanes: a0 + a2, b0 + b2, a1 + a3, b1 + b3.
@@ -69,19 +71,24 @@ TP_INLINE vu32 add_unpacked(tp_element type, vu32 a, vu32 b) {
                   V_SHUFFLE(a, b, EACH_LANE(LANE_UNPACKED, 2)));
 }
 
+// Gives each group of four lanes the sum of all groups.
+TP_INLINE vu32 add_fours(tp_element type, vu32 v) {
+  v = LANES > 4 ? v_add_as(type, v, V_SHUFFLE(v, v, EACH_LANE(LANE_ACROSS, 4))) : v;
+  return LANES > 8 ? v_add_as(type, v, V_SHUFFLE(v, v, EACH_LANE(LANE_ACROSS, 8))) : v;
+}
+
 // The totals of up to four vectors of f32 or i32, side by side in every group of four lanes. Each
 // vector is added up in the same order, wherever it stands.
 TP_INLINE vu32 v_add_lanes(tp_element type, size_t count, const vu32* sums) {
   const vu32 even = add_unpacked(type, sums[0], sums[2 % count]);
   vu32 totals =
       add_unpacked(type, even, count > 1 ? add_unpacked(type, sums[1], sums[3 % count]) : even);
-  if (LANES > 4) {
-    totals = v_add_as(type, totals, V_SHUFFLE(totals, totals, EACH_LANE(LANE_ACROSS, 4)));
-  }
-  if (LANES > 8) {
-    totals = v_add_as(type, totals, V_SHUFFLE(totals, totals, EACH_LANE(LANE_ACROSS, 8)));
-  }
-  return totals;
+  return add_fours(type, totals);
+}
+
+// The total of a vector of f64, in every lane.
+TP_INLINE vu32 v_add_lanes_f64(vu32 v) {
+  return add_fours(TP_F64, v_add_as(TP_F64, v, V_SHUFFLE(v, v, EACH_LANE(LANE_ACROSS, 2))));
 }
 
 #define LANE_OF_PAIRS(lane, first) \
