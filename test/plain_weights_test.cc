@@ -109,5 +109,28 @@ TEST(PlainWeights, WideRowsGiveExactSums) {
   }
 }
 
+// The last vector of a row runs on into the next, which must leave no trace and stop at the end.
+TEST(PlainWeights, RowsThatEndWithinAVectorGiveExactSums) {
+  Random random(4);
+  for (size_t trial = 0; trial < Trials(80); trial++) {
+    const tp_type type = random.Pick({TP_F32, TP_F32, TP_F16, TP_F64, TP_I32});
+    const size_t m = random.Size(1, 7), n = random.Size(1, trial % 2 == 0 ? 9 : 80);
+    const size_t k = trial % 20 == 1 ? 8192 + random.Size(1, 9) : random.Size(60, 200);
+    const Array x = Array(type, m * k).FillIntegers(random, 1, 9);
+    const Array w = Array(type, k * n, Guard::kAfter).FillIntegers(random, -9, 9);
+    if (type != TP_I32) w.Set(k / 2 * n, kInfinity);
+    const Array y(type == TP_F16 ? TP_F32 : type, m * n, Guard::kAfter);
+    const tp_step steps[] = {
+        tp_product(tp_row_major(type, x.data(), k), tp_row_major(type, w.data(), n), k),
+        tp_store(tp_row_major(y.type(), y.data(), n))};
+    ASSERT_OK(tp_gemm(m, n, steps, 2, 0, Pool(2)));
+    for (size_t i = 0; i < m * n; i++) {
+      double sum = 0;
+      for (size_t p = 0; p < k; p++) sum += x[i / n * k + p] * w[p * n + i % n];
+      ASSERT_EQ(y[i], sum) << m << "x" << n << "x" << k << " of type " << type << ", at " << i;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace tilepack_test

@@ -189,8 +189,9 @@ TEST(Plan, ManyThreadsGetEvenSharesOfALargeProduct) {
   const double alone = PlanFor(kSide, kSide, kSide, 1).predicted_seconds;
   for (const size_t threads : {32, 96, 128}) {
     const tp_plan_info info = PlanFor(kSide, kSide, kSide, threads);
-    EXPECT_EQ(info.threads, threads);
-    EXPECT_GE(tp_divide_up(kSide, info.block_m) * tp_divide_up(kSide, info.block_n), threads);
+    // Blocks are whole strips wide, so one task each may be quicker than a second round for a few.
+    EXPECT_GT(10 * info.threads, 9 * threads);
+    EXPECT_GE(tp_divide_up(kSide, info.block_m) * tp_divide_up(kSide, info.block_n), info.threads);
     EXPECT_GE(std::min(info.block_m, info.block_n), 24U) << "slivers read too much for their work";
     EXPECT_GT(alone / info.predicted_seconds, 0.6 * static_cast<double>(threads));
     EXPECT_LT(PlanFor(64, 128, 128, threads).threads, threads) << "too small to wake them all";

@@ -214,12 +214,13 @@ static float packing(const struct product* p) {
   return p->m_blocks * p->weight_bytes * per_byte;
 }
 
-// Plain [k][n] weights whose last vector is not full always have it packed, a row at a time.
+// Plain [k][n] weights whose last vector is not full have it packed, a row at a time.
 static float ragged_edge(const struct product* p) {
   const float row_size = 512;  // A row takes as long as converting these bytes.
   const bool has_edge = !p->operands->is_packed && p->operands->b.column_stride == 1 &&
                         (p->job->n & (p->family->vector_columns - 1U)) != 0;
-  return has_edge ? p->m_blocks * p->k * row_size * p->per_byte.convert : 0;
+  const float rows = p->k - (float)p->part->ragged_k;
+  return has_edge ? p->m_blocks * rows * row_size * p->per_byte.convert : 0;
 }
 
 // The cache that a strip of plain weights takes up when it is read in place. Rows that lie far

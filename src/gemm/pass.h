@@ -119,7 +119,8 @@ static void view_plain_weights(struct tp_strip* strip, const struct tp_work* wor
     strip->b = tp_view_columns(family, b.data, b.column_stride * tp_type_bytes(b.type));
     return;
   }
-  if (!work->plan->packs_weights && (columns & (family->vector_columns - 1U)) == 0) {
+  const bool has_whole_vectors = (columns & (family->vector_columns - 1U)) == 0;
+  if (!work->plan->packs_weights && (has_whole_vectors || pass->first_k < work->plan->ragged_k)) {
     strip->b = tp_view_rows(family, b.data, b.row_stride * family->unit_bytes);
     return;
   }

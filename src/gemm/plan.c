@@ -55,12 +55,27 @@ static size_t count_packed_columns(const struct tp_job* job, const struct tp_pro
   if (part->packs_weights && product->b.column_stride == 1 && !job->is_gated &&
       tp_input_offset(family) == 0 && !family->has_lanes_along_k) {
     const size_t column_bytes = part->block_k * tp_type_bytes(family->weight_type);
-    while (columns < job->n && columns < MAX_PACKED_COLUMNS &&
-           2 * columns * column_bytes <= tp_cpu.l2_bytes / 4) {
+    // With hundreds of rows, the input leaves L2 whatever the weights take.
+    const size_t room = tp_cpu.l2_bytes / (job->m > 256 ? 2 : 4);
+    while (columns < job->n && columns < MAX_PACKED_COLUMNS && 2 * columns * column_bytes <= room) {
       columns *= 2;
     }
   }
   return columns;
+}
+
+// If rows follow each other without a gap, the idle lanes of a row's last vector can take the start
+// of the next row. That saves packing, but the last rows then need a pass over all the sums.
+static size_t count_ragged_k(const struct tp_job* job, const struct tp_product* product,
+                             const struct tp_product_plan* part) {
+  const struct tp_layout* layout = &product->layout;
+  const size_t padding = -job->n & (layout->family->vector_columns - 1U);
+  const bool is_in_place = !product->is_packed && !part->reads_columns && !part->packs_weights;
+  if (!is_in_place || padding == 0 || product->b.row_stride != job->n || job->is_gated ||
+      layout->k < 32 + job->m * job->n / 16) {
+    return 0;
+  }
+  return tp_round_down(layout->k - tp_divide_up(padding, job->n), tp_k_granule(layout));
 }
 
 static void plan_product(const struct tp_job* job, size_t index, const struct tp_choice* choice,
@@ -79,6 +94,7 @@ static void plan_product(const struct tp_job* job, size_t index, const struct tp
   part->packs_weights = !product->is_packed && !part->reads_columns &&
                         (choice->packs_weights || !tp_reads_rows_in_place(product));
   part->packed_columns = count_packed_columns(job, product, part);
+  part->ragged_k = count_ragged_k(job, product, part);
   const bool needs_staging = (choice->copies_input && !part->reads_columns) ||
                              !tp_reads_in_place(family, &product->a, layout->k);
   part->reuses_input = job->is_gated && index == 1 && tp_stage_alike(first, layout) &&
@@ -225,7 +241,8 @@ bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
   plan->keeps_block_sums = job->product_count > 1 && !job->is_gated;
   for (size_t p = 0; p < job->product_count; p++) {
     plan_product(job, p, choice, &plan->products[p]);
-    plan->keeps_block_sums |= plan->products[p].block_k < job->products[p].layout.k;
+    plan->keeps_block_sums |=
+        plan->products[p].block_k < job->products[p].layout.k || plan->products[p].ragged_k != 0;
     plan->strip_columns = tp_max(plan->strip_columns, plan->products[p].strip_columns);
   }
   const struct tp_family* family = job->products[0].layout.family;

@@ -21,7 +21,10 @@ struct tp_product_plan {
   size_t block_k;
   size_t strip_columns;
   size_t packed_columns;  // Plain weights are packed this many at a time. A power of two.
-  size_t slice_k;         // 0 for whole strips.
+  // Plain [k][n] weights are read in place up to here, even where a row ends within a vector. The
+  // rest has a pass of its own. 0 if such ends are always packed.
+  size_t ragged_k;
+  size_t slice_k;  // 0 for whole strips.
   // As in struct tp_strip. With a step but no distance, kernels fetch the next strip.
   size_t prefetch_distance;
   size_t prefetch_step;

@@ -39,6 +39,9 @@ TP_INLINE void run_blocks(struct tp_work* works, size_t count, struct tp_pass al
   struct tp_pass pass = all;
   do {
     pass.k = tp_min(works->plan->block_k, all.k);
+    if (pass.first_k < works->plan->ragged_k) {
+      pass.k = tp_min(pass.k, works->plan->ragged_k - pass.first_k);
+    }
     all.k -= pass.k;
     pass.ends_product = all.ends_product && all.k == 0;
     tp_run_pass(works, count, &pass);

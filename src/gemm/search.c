@@ -67,18 +67,25 @@ static bool has_far_rows(const struct tp_job* job) {
 
 // In place, each row of a block is a stream. The less of it that a strip takes, the fewer streams
 // can be followed, and the sooner packing repays itself.
-static void guess_for_far_rows(const struct tp_job* job, struct tp_choice* choice) {
+static void guess_for_far_rows(const struct tp_job* job, size_t longest_k,
+                               struct tp_choice* choice) {
   const struct tp_product* product = &job->products[0];
+  const size_t stride = product->b.row_stride * tp_type_bytes(product->b.type);
+  const size_t bytes = product->layout.k * job->n * tp_type_bytes(product->b.type);
   const bool has_wide_strips = tp_has_512_bits(product->layout.family);
-  choice->packs_weights |= !has_wide_strips && job->m > 8;
+  const bool shares_sets = stride % 2048 == 0;
+  const bool fits_l2 = bytes <= tp_cpu.l2_bytes && !shares_sets;
+  choice->packs_weights |= !has_wide_strips && job->m > (fits_l2 ? 16 : 6);
   if (choice->packs_weights) {
-    const size_t piece_bytes = tp_min(job->n * tp_type_bytes(product->b.type), 1024);
-    // With many rows, packing matters less than the sums that wait between blocks.
-    choice->block_k =
-        tp_min(tp_max(tp_cpu.l2_bytes / 4 / piece_bytes, tp_min(job->m / 2, 256)), choice->block_k);
+    // Short blocks pack long pieces of each row, which memory delivers faster. Long blocks leave
+    // fewer sums waiting, which matters more with every row of input.
+    const size_t k_per_row = bytes > tp_cpu.l3_bytes / 4 ? 8 : 32;
+    choice->block_k = tp_min(tp_min(tp_max(job->m * k_per_row, 128), longest_k), choice->block_k);
     choice->block_n = tp_cpu.l2_bytes / 1024;
   } else {
-    choice->block_k = has_wide_strips ? 32 : 16;
+    // Memory is fastest with about 8 streams, and L1 has room for 8 that share its sets.
+    const bool needs_few = bytes > tp_cpu.l3_bytes / 2 || shares_sets;
+    choice->block_k = has_wide_strips ? 32 : fits_l2 ? 64 : needs_few ? 8 : 16;
   }
 }
 
@@ -106,11 +113,12 @@ static struct tp_choice first_guess(const struct tp_job* job) {
 
   const bool is_packed_here = !product->is_packed && !tp_reads_columns_in_place(product);
   const bool shares_strips = is_packed_here || (job->m > main_rows && !choice.slices);
+  const size_t shared_k = tp_cpu.l2_bytes / 8 / strip_bytes_per_k;  // Such a strip stays in L2.
   if (has_far_rows(job)) {
-    guess_for_far_rows(job, &choice);
+    guess_for_far_rows(job, shared_k, &choice);
   } else if (shares_strips && k * strip_bytes_per_k > tp_cpu.l2_bytes / 4 &&
              !family->has_lanes_along_k) {
-    choice.block_k = tp_cpu.l2_bytes / 8 / strip_bytes_per_k;
+    choice.block_k = shared_k;
     choice.block_n = tp_cpu.l2_bytes / 1024;
   } else if (tp_has_512_bits(family) && job->m > FEW_ROWS && job->n > 4 * panel &&
              4 * k * strip_bytes_per_k <= TP_L1_BYTES) {
@@ -246,6 +254,11 @@ static void try_threads(const struct tp_job* job, const struct candidate* serial
     choice.block_n =
         tp_divide_up(job->n, tp_round_up(serial->plan.n_blocks, tp_divide_up(threads, m_parts)));
     try_choice(job, &choice, best);
+    // Each block of rows packs plain weights anew, which costs more when threads share memory.
+    if (serial->plan.products[0].packs_weights && serial->plan.m_blocks > m_parts) {
+      choice.block_m = tp_divide_up(job->m, m_parts);
+      try_choice(job, &choice, best);
+    }
   }
 }
 

@@ -33,7 +33,7 @@ static inline size_t tp_k_granule(const struct tp_layout* layout) {
   if (tp_has_outliers(layout->family)) {
     return TP_SUPERBLOCK_K;
   }
-  return layout->block_size != 0 ? layout->block_size : 16;
+  return layout->block_size != 0 ? layout->block_size : tp_max(layout->family->k_step, 8);
 }
 
 // The panels of one group.

@@ -5,10 +5,8 @@
 #include "src/packing/copy.h"
 #include "src/registry/registry.h"
 
-// Of [k][n] values, this many rows are packed at a time. Each is a stream, and at a stride that is
-// a power of two they all share a set of L1. Narrower types need whole units.
-static size_t interleaved_k(const struct tp_panels* panels, size_t n) {
-  return n > panels->panel_columns && 8 * panels->unit_bytes == tp_type_bits(panels->type) ? 8 : 32;
+static bool has_one_element_per_unit(const struct tp_panels* panels) {
+  return 8 * panels->unit_bytes == tp_type_bits(panels->type);
 }
 
 static const char* element_at(const struct tp_values* values, size_t k, size_t column) {
@@ -83,12 +81,29 @@ static void interleave_rows(const struct tp_panel* panel, tp_element type,
   tp_kernels.packer->interleave(panel, &rows, tp_type_bits(type));
 }
 
+// Packs the whole panels of values that need only be copied, and returns their columns.
+static size_t copy_whole_panels(const struct tp_panels* panels, const struct tp_values* values,
+                                size_t k, size_t n) {
+  const size_t columns = tp_round_down(n, panels->panel_columns);
+  if (columns == 0 || values->type != panels->type || !has_one_element_per_unit(panels)) {
+    return 0;
+  }
+  const struct tp_panel first = tp_panel_at(panels, 0, 0);
+  const struct tp_rows rows = {values->data, values->k_stride * panels->unit_bytes, k, columns,
+                               panels->type};
+  tp_kernels.packer->deal_rows(&first, panels->panel_columns * panels->column_bytes, &rows);
+  return columns;
+}
+
 static void pack_by_interleaving(const struct tp_panels* panels, const struct tp_values* values,
                                  size_t k, size_t n, char* work) {
+  const size_t copied = copy_whole_panels(panels, values, k, n);
+  // Units of several elements need more rows, and a single panel comes back to none.
+  const size_t step =
+      n - copied > panels->panel_columns && has_one_element_per_unit(panels) ? TP_ROWS_AT_ONCE : 32;
   struct tp_values part = *values;
-  const size_t step = interleaved_k(panels, n);
-  for (size_t i = 0; i < k; i += step) {
-    for (size_t column = 0; column < n; column += panels->panel_columns) {
+  for (size_t i = 0; i < k && copied != n; i += step) {
+    for (size_t column = copied; column < n; column += panels->panel_columns) {
       const struct tp_panel panel = tp_panel_at(panels, i, column);
       part.data = element_at(values, i, column);
       interleave_rows(&panel, panels->type, &part, tp_min(k - i, step),
@@ -110,9 +125,9 @@ static void pad_rows(const struct tp_panels* panels, size_t k) {
 
 void tp_pack_panels(const struct tp_panels* panels, const struct tp_values* values, size_t k,
                     size_t n, bool is_cold, char* work) {
-  const size_t bits = tp_type_bits(panels->type);
   const bool can_interleave =
-      8 * panels->unit_bytes == bits || (bits <= 16 && panels->unit_bytes <= sizeof(double));
+      has_one_element_per_unit(panels) ||
+      (tp_type_bits(panels->type) <= 16 && panels->unit_bytes <= sizeof(double));
   if (values->column_stride == 1 && values->k_stride != 1 && can_interleave) {
     pack_by_interleaving(panels, values, k, n, work);
   } else {

@@ -195,6 +195,40 @@ static void interleave(const struct tp_panel* to, const struct tp_rows* from, si
   }
 }
 
+// `piece` is the size of a packed row.
+TP_INLINE void deal_pieces(size_t piece, char* to, size_t panel_stride, struct tp_rows from) {
+  const size_t bytes = from.columns * tp_type_bytes(from.type), step = tp_min(piece, SIMD_BYTES);
+  for (size_t first = 0; first < from.rows; first += TP_ROWS_AT_ONCE) {
+    const size_t rows = tp_min(from.rows - first, TP_ROWS_AT_ONCE);
+    char* panel = to + first * piece;
+    for (size_t column = 0; column < bytes; column += piece, panel += panel_stride) {
+      const char* in = from.data + first * from.stride + column;
+      for (char* out = panel; out != panel + rows * piece; out += piece, in += from.stride) {
+        for (size_t i = 0; i < piece; i += step) {
+          v_store_bytes(out + i, v_load_bytes(in + i, step), step);
+        }
+      }
+    }
+  }
+}
+
+static void deal_rows(const struct tp_panel* first, size_t panel_stride,
+                      const struct tp_rows* from) {
+  switch (first->stride / SIMD_BYTES) {
+    case 1:
+      deal_pieces(SIMD_BYTES, first->data, panel_stride, *from);
+      break;
+    case 2:
+      deal_pieces((size_t)2 * SIMD_BYTES, first->data, panel_stride, *from);
+      break;
+    case 4:
+      deal_pieces((size_t)4 * SIMD_BYTES, first->data, panel_stride, *from);
+      break;
+    default:
+      deal_pieces(first->stride, first->data, panel_stride, *from);
+  }
+}
+
 typedef uint64_t vunits __attribute__((vector_size(SIMD_BYTES)));
 
 // Exchanges the `mask` bits with those `distance` above them.
@@ -216,4 +250,4 @@ static void recode(void* data, size_t bytes, size_t unit_bytes, uint8_t flip, bo
   }
 }
 
-const struct tp_packer TP_FOR_ISA(tp_packer) = {transpose, interleave, recode};
+const struct tp_packer TP_FOR_ISA(tp_packer) = {transpose, interleave, deal_rows, recode};
