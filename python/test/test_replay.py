@@ -159,7 +159,7 @@ class Own(nn.Module):
     def __init__(self):
         super().__init__()
         self.a, self.heads, self.order = nn.Linear(8, 24), 2, torch.tensor([2, 0, 1])
-        self.calls, self.counter, self.options = 0, iter(range(9)), {"scale": 1}
+        self.calls, self.counter, self.options = 0, iter(range(9)), ([],)
         self.register_buffer("total", torch.zeros(()))
         self.register_buffer("sparse", torch.eye(8).to_sparse())
 
@@ -215,7 +215,7 @@ def count(self, x):
     [
         count,
         lambda self, x: self.a(x) * next(self.counter),
-        lambda self, x: self.a(x) * self.options["scale"],
+        lambda self, x: self.a(x) * len(self.options[0]),
         lambda self, x: self.a(x) * self.total.add_(1),
         lambda self, x: self.a(x) * len(LOG),
         lambda self, x, log=LOG: self.a(x) * len(log),
@@ -223,6 +223,17 @@ def count(self, x):
         lambda self, x: self.a(x) * torch.rand(1),
         lambda self, x: self.a(x) if x.sum() > 0 else x,
         lambda self, x: self.a(x)[x[:, 0] > 0],
+        lambda self, x: self.a(x) * torch.tensor([x.sum()]),
+        lambda self, x: self.a(x) * x.new_tensor((x.sum(),)),
+        lambda self, x: self.a(x) * torch.Tensor([x.sum()]),
+        lambda self, x: self.a(x)[:, [x[0].argmax(), 1]],
+        lambda self, x: self.a(x) * torch.full((), x.sum()),
+        lambda self, x: self.a(x) * x.tolist()[0][0],
+        lambda self, x: self.a(x) * x.untyped_storage()[0],
+        lambda self, x: self.a(x).tensor_split(x[0].argmax().view(1))[0].sum(0),
+        lambda self, x: self.a(x.clone().apply_(abs)),
+        lambda self, x: self.a(x.clone().map_(x * 2, max)),
+        lambda self, x: self.a(x) * float(f"{x.sum():.1f}"),
         lambda self, x: self.a(x).max(-1),
         lambda self, x: self.a(torch.mm(self.sparse, x)).to_sparse(),
     ],
@@ -233,7 +244,7 @@ def test_own_code_that_does_more_than_compute_always_runs(forward):
         model.a.load_state_dict(original.a.state_dict())
         torch.manual_seed(1), random.seed(1), LOG.clear(), results.append([])
         for step in range(6):
-            LOG.append(step), model.options.update(scale=step)
+            LOG.append(step), model.options[0].append(step)
             results[-1].append(model(torch.randn(8, 8) + (-1) ** step))
     assert_close(*results, atol=1e-4, rtol=1e-4)
 

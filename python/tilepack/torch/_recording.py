@@ -11,13 +11,15 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tilepack._library import core
-from tilepack.torch._absent import Absent, Function, leaves, local, methods
+from tilepack.torch._absent import CASTS, METADATA, Absent, Function, leaves, local, methods
+from tilepack.torch._operators import HANDLERS
 from tilepack.torch._own_code import TRUSTED, package_of
 from tilepack.torch._pending import finish_products
 
@@ -30,10 +32,9 @@ _UNREPEATABLE = {
     torch.Tag.inplace_view,
     torch.Tag.nondeterministic_seeded,
 }
-_READ_VALUES = methods("tolist numpy data_ptr untyped_storage __array__ __dlpack__ __repr__")
-_IGNORE_LENGTH = methods("dtype device ndim dim") | {
-    torch.nn.functional.scaled_dot_product_attention
-}
+# These may take a tensor without handing it to an operator, and yet do not read its values.
+_READ_NO_VALUES = METADATA | CASTS | methods("stride is_contiguous view_as reshape_as expand_as")
+_IGNORE_LENGTH = methods("dtype device ndim dim") | {F.scaled_dot_product_attention}
 
 
 def is_dense(x: Tensor) -> bool:
@@ -64,6 +65,14 @@ def _is_repeatable(func: Any, args: Any) -> bool:
     if func is torch.ops.aten.index.Tensor:  # Only a mask makes its shape depend on values.
         return all(x is None or x.dtype in (torch.int32, torch.int64) for x in args[1])
     return func.namespace == "aten" and _UNREPEATABLE.isdisjoint(func.tags)
+
+
+def _may_have_read(func: Function, unseen: list[Tensor], result: Any) -> bool:
+    """Whether func used values that reached no operator, as tolist() and tensor([x]) do."""
+    if func in _READ_NO_VALUES or func in HANDLERS or func is F.multi_head_attention_forward:
+        return False
+    is_in_place = getattr(func, "__name__", "_").endswith("_")
+    return any(is_in_place or x is not result for x in unseen)
 
 
 def _geometry(x: Tensor) -> tuple[Any, ...]:
@@ -130,16 +139,19 @@ class _Functions(TorchFunctionMode):
     def __torch_function__(
         self, func: Function, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        recording, result = local.recording, func(*args, **(kwargs or {}))
-        if recording is None:
-            return result
+        if (recording := local.recording) is None:
+            return func(*args, **(kwargs or {}))
+        recording.operands.clear()
+        result = func(*args, **(kwargs or {}))
         operands = leaves((args, kwargs))
         if any(id(x) in recording.growing for x in operands) and func not in _IGNORE_LENGTH:
             if type(result) is torch.Size and len(result) == 4:
                 axis = recording.growing[id(args[0])].axis
                 return torch.Size([_Length(x) if i == axis else x for i, x in enumerate(result)])
             recording.is_void = True
-        recording.void_if(func in _READ_VALUES or any(type(x) is _Length for x in operands))
+        recording.void_if(any(type(x) is _Length for x in operands))
+        unseen = [x for x in operands if isinstance(x, Tensor) and id(x) not in recording.operands]
+        recording.void_if(_may_have_read(func, unseen, result))
         return result
 
 
@@ -160,6 +172,7 @@ class _Operators(TorchDispatchMode):
             with self:
                 return func._op_dk(_COMPOSITE, *args, **kwargs)
         result = func(*args, **kwargs)
+        recording.operands.update(map(id, leaves((args, kwargs))))
         with torch._C.DisableTorchFunction():
             recording.void_if(not _is_repeatable(func, args))
             tensors = [x for x in leaves((args, kwargs, result)) if isinstance(x, Tensor)]
@@ -175,6 +188,7 @@ class Recording:
         self.is_void = False
         self.lines: list[tuple[str, set[str]]] = []  # Each with the variables that it reads.
         self.reads: set[str] = set()
+        self.operands: set[int] = set()  # The ids of what the current function's operators took.
         self.constants: dict[str, Any] = {}
         self.variables: dict[StorageWeakRef, tuple[str, tuple[Any, ...]]] = {}
         self.growing: dict[int, _Growing] = {}  # By id.
