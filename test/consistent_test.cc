@@ -244,7 +244,7 @@ TEST_F(Consistent, QuantizedWeights) {
   ASSERT_OK(
       tp_pack_quantized_weights(TP_QC8W, kK, kN, 0, levels.data(), scales.data(), weights.out()));
   multiply();
-  EXPECT_EQ(hash.value(), 0x004D64A492FD28ABU);
+  EXPECT_EQ(hash.value(), 0x8625197F34E16E0AU);
 }
 
 TEST_F(Consistent, Convert) {

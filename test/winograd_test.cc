@@ -10,6 +10,7 @@
 
 extern "C" {
 #include "src/gemm/costs_figures.h"
+#include "src/packing/block_formats.h"
 #include "src/registry/registry.h"
 }
 
@@ -104,28 +105,32 @@ TEST_F(WinogradKernel, GivesTheBitsOfThePlainOnesForExtremeOperands) {
 }
 
 // Many inputs take the lowest and the highest level, and random weights meet them with every one.
-TEST_F(WinogradKernel, GivesTheBitsOfThePlainOnesForNibbles) {
+TEST_F(WinogradKernel, GivesTheBitsOfThePlainOnesForSmallLevels) {
   if (WithIdentity(tp_family_q4) == nullptr) GTEST_SKIP() << "this set has none";
   Random random(2);
-  for (const tp_gguf_type type : {TP_GGUF_Q4_0, TP_GGUF_Q4_K}) {
+  for (const tp_gguf_type type :
+       {TP_GGUF_Q4_0, TP_GGUF_Q4_K, TP_GGUF_Q5_0, TP_GGUF_Q5_K, TP_GGUF_MXFP4}) {
     const size_t m = random.Size(17, 23), n = 70, k = 256;
     const GgufMatrix matrix(FindGgufFormat(type), k, n);
     matrix.Randomize(random);
+    const tp_family& family = *WithIdentity(tp_gguf_format(type)->family);
+    const double highest = family.levels.highest_input / 128.0;
     const Array x(TP_F32, m * k);
     for (size_t i = 0; i < m * k; i++) {
-      x.Set(i, random.Pick({-1.0, i / k % 2 == 0 ? 0.875 : 0.999, random.Gaussian() / 5}));
+      x.Set(i, random.Pick({-1.0, i / k % 2 == 0 ? highest : 0.999, random.Gaussian() / 5}));
     }
     Owned<tp_weights> weights;
     ASSERT_OK(
         tp_pack_gguf_weights(type, k, n, matrix.blocks.data(), nullptr, 0, nullptr, weights.out()));
-    ExpectTheSameBits(*WithIdentity(type == TP_GGUF_Q4_0 ? tp_family_q4 : tp_family_q4_min), m, n,
+    ExpectTheSameBits(family, m, n,
                       tp_packed_product(tp_row_major(TP_F32, x.data(), k), weights.get()), random);
   }
 }
 
 TEST_F(WinogradKernel, IsCheaperOnlyOnCoresWithSeparateAdders) {
   if (WithIdentity(tp_family_i16) == nullptr) GTEST_SKIP() << "this set has none";
-  for (const tp_family_id id : {tp_family_i16, tp_family_q4, tp_family_q4_min}) {
+  for (const tp_family_id id : {tp_family_i16, tp_family_q4, tp_family_q4_min, tp_family_q5,
+                                tp_family_q5_min, tp_family_fp4}) {
     const tp_family* family = WithIdentity(id);
     if (family == nullptr) continue;
     for (const char* core : {"amd-19", "amd-1a"}) {

@@ -2,7 +2,7 @@
 #include "src/kernel/quantized.h"
 
 #define FAMILY fp4
-#define TILES BLOCK_TILES
+#define TILES CROSSABLE_TILES
 
 static const int8_t table[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 

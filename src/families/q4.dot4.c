@@ -2,6 +2,6 @@
 #include "src/kernel/quantized.h"
 
 #define FAMILY q4
-#define TILES NIBBLE_TILES
+#define TILES CROSSABLE_TILES
 
 DEFINE_QUANTIZED_FAMILY(4, 4, .scale_k = 32, .zero = 8);

@@ -215,10 +215,12 @@ TP_INLINE bool tp_reads_only_columns(const struct tp_family* family) {
   return family->reads_columns && !family->has_lanes_along_k;
 }
 
-// The columns of a panel of the weights' values. Quantized blocks give each vector a panel, since
-// memory delivers several streams faster than one. Their scales lie in whole panels.
+// The columns of a panel of the weights' values. With vectors under 512 bits, quantized blocks give
+// each vector a panel: a Zen 3 reads several streams from memory faster than one, and a Zen 5
+// slower. Their scales always lie in whole panels.
 TP_INLINE size_t tp_values_panel(const struct tp_family* family) {
-  return family->scaling == tp_quantized_blocks ? family->vector_columns : family->panel_columns;
+  const bool splits = family->scaling == tp_quantized_blocks && family->vector_columns < 16;
+  return splits ? family->vector_columns : family->panel_columns;
 }
 
 // The columns that `n` take once packed.

@@ -12,8 +12,8 @@ enum { TP_BLOCK_K = 32, TP_SUPERBLOCK_K = 256 };
 
 // ---- The weights' levels ----
 //
-// A unit is one block of a column, and is made of 32-bit words. The units of a vector of columns
-// are interleaved word by word, so that a load gives each lane the same word of its own column.
+// A block of a column takes as many 32-bit words as a level takes bits. Each word is a unit, so a
+// load gives each lane the same word of its own column.
 //
 // A block has eight quads of four consecutive levels, and a quad has a field in each byte of a
 // word. Each byte starts with as many whole levels as fit. With 3, 5 or 6 bits that leaves bits
@@ -85,7 +85,7 @@ TP_INLINE size_t tp_scale_record_bytes(const struct tp_family* family, tp_elemen
 //   scale    f32, or NaN if the block is not finite
 //   starts   for each scale_k values, unless the centre is 0: what the integer sums start from
 //   sums     for each scale_k values, in families with minimums: the f32 sum of the values
-//   crossed  if the halves can be crossed: the start, less the row's term of Winograd's identity
+//   crossed  if the halves can be crossed: what to take off a crossed sum, as TP_SUM_BIAS says
 //   outlier  in families with outliers, and only in a superblock's first record: see below
 
 // With 8-bit weights most of the error would come from the few huge channels that real models have.
@@ -111,11 +111,15 @@ TP_INLINE uint32_t tp_crossing_offset(tp_element input_type) {
   return input_type == TP_I8 ? 128 : 0;
 }
 
+// The bits of 1.5 * 2^23. Adding a whole number under 2^22 to them adds it to that f32. Crossed
+// sums and the rows' terms both carry this bias, so one subtraction combines and converts them.
+#define TP_SUM_BIAS 0x4B400000U
+
 struct tp_input_record {
   size_t scale;  // Byte offsets.
   size_t starts;
   size_t sums;
-  size_t crossed_start;
+  size_t crossed_term;
   size_t outlier;
   size_t bytes;
 };
@@ -126,8 +130,8 @@ TP_INLINE struct tp_input_record tp_input_record_of(const struct tp_family* fami
   record.scale = TP_BLOCK_K * tp_type_bytes(family->input_type);
   record.starts = record.scale + sizeof(float);
   record.sums = record.starts + (tp_centre_of(family) != 0 ? term_bytes : 0);
-  record.crossed_start = record.sums + (family->levels.has_minimums ? term_bytes : 0);
-  record.outlier = record.crossed_start + (family->levels.crossed_k != 0 ? sizeof(uint32_t) : 0);
+  record.crossed_term = record.sums + (family->levels.has_minimums ? term_bytes : 0);
+  record.outlier = record.crossed_term + (family->levels.crossed_k != 0 ? sizeof(uint32_t) : 0);
   record.bytes = record.outlier + (tp_has_outliers(family) ? sizeof(float) : 0);
   return record;
 }

@@ -1,11 +1,12 @@
 #include "src/kernel/quantized_strip.h"
 
 #include "src/base/for_each.h"
+#include "src/kernel/views.h"
 #include "src/simd/levels.h"
 
-// How far ahead of their use the scales are fetched, in bytes. They are a stream of their own, too
-// slow for the processor's prefetcher to follow.
-enum { SCALES_DISTANCE = 1024 };
+// How far ahead of their use each stream of levels is fetched, in bytes. The scales are a stream of
+// their own, too slow for the processor's prefetcher to follow.
+enum { LEVELS_DISTANCE = 4096 / STREAMS, SCALES_DISTANCE = 4096 / STREAMS };
 
 // ---- Scales ----
 
@@ -42,7 +43,8 @@ TP_INLINE void decode_plain_scales(tp_element type, bool has_minimums, size_t ve
     FOR_EACH(v, vectors) {
       chunk->scales[block][v] = load_field(type, at->record + v * stride, 0);
       if (has_minimums) {
-        chunk->minimums[block][v] = load_field(TP_F16, at->record + v * stride, sizeof(uint16_t));
+        chunk->scales[CHUNK_SCALES + block][v] =
+            load_field(TP_F16, at->record + v * stride, sizeof(uint16_t));
       }
     }
     at->used_k += TP_BLOCK_K;
@@ -64,12 +66,13 @@ TP_INLINE void decode_superblock(struct tp_level_form form, size_t vectors, stru
       if (tp_shares_factor_bytes(&form)) {
         const vi32 both = (vi32)v_load_as(TP_U8, record + (factors + i) * LANES, LANES);
         chunk->scales[i][v] = scale * v_to_float(both & 15);
-        chunk->minimums[i][v] = minimum * v_to_float(both >> 4);
+        chunk->scales[CHUNK_SCALES + i][v] = minimum * v_to_float(both >> 4);
         continue;
       }
       chunk->scales[i][v] = scale * load_field(TP_I8, record, factors + i);
       if (form.has_minimums) {
-        chunk->minimums[i][v] = minimum * load_field(TP_I8, record, factors + count + i);
+        chunk->scales[CHUNK_SCALES + i][v] =
+            minimum * load_field(TP_I8, record, factors + count + i);
       }
     }
   }
@@ -106,48 +109,21 @@ TP_INLINE void decode_scales(size_t vectors, struct tp_chunk* chunk, struct scal
 typedef vf32 total_row[PANEL_VECTORS];
 
 TP_INLINE void start_totals(size_t vectors, total_row* totals, size_t rows,
-                            const struct tp_start_view* start, size_t row, size_t column) {
+                            const struct tp_start_view* start) {
   static const total_row zeros;
   const size_t stride = start->data != NULL ? start->stride : 0;
-  const char* from = start->data != NULL ? start->data + row * stride + column * sizeof(float)
-                                         : (const char*)zeros;
+  const char* from = start->data != NULL ? start->data : (const char*)zeros;
   for (size_t m = 0; m < rows; m++, from += stride) {
     FOR_EACH(v, vectors) { totals[m][v] = (vf32)v_load(from + v * SIMD_BYTES); }
   }
 }
 
-// Adds each row's outlier, times the weights that it meets. Given the columns' `scales`, it then
-// empties the totals into the `results`.
-TP_INLINE void end_chunk(size_t vectors, const struct tp_family* family, struct tp_chunk* chunk,
-                         const vf32* scales, total_row* results) {
-  const struct tp_input_record record = tp_input_record_of(family);
-  const size_t rows = chunk->rows, stride = chunk->levels_stride;
-  const char *outlier = chunk->input + record.outlier, *levels = chunk->levels;
-  for (size_t m = 0; m < rows; m++, outlier += record.bytes) {
-    const vu32 bits = v_load_splat(outlier), shift = bits % 4 * 8;
-    const vf32 value = (vf32)(bits & ~(uint32_t)TP_OUTLIER_PLACE);
-    const size_t place = (uint8_t)*outlier;
-    FOR_EACH(v, vectors) {
-      const vu32 quad = v_load(levels + v * stride + place / 4 * SIMD_BYTES) >> shift;
-      const vf32 level = v_to_float(BYTE_LEVEL_ZERO != 0 ? (vi32)(quad & 255) - BYTE_LEVEL_ZERO
-                                                         : (vi32)(quad << 24) >> 24);
-      vf32* total = &chunk->totals[m][v];
-      if (scales != NULL) {
-        results[m][v] = v_fma(v_fma(level, value, *total), scales[v], results[m][v]);
-        *total = (vf32){0};
-      } else {
-        *total = v_fma(level * chunk->scales[place / TP_BLOCK_K][v], value, *total);
-      }
-    }
-  }
-}
-
 TP_INLINE void store_totals_as(tp_element type, size_t vectors, total_row* totals, size_t rows,
-                               const struct tp_output_view* c, size_t row, size_t column) {
-  const size_t stride = c->stride, columns = c->columns - column;
+                               const struct tp_output_view* c) {
+  const size_t stride = c->stride, columns = c->columns;
   const bool clamps = c->finish != NULL && c->finish->clamps;
   const vf32 min = v_splat(clamps ? c->finish->min : 0), max = v_splat(clamps ? c->finish->max : 0);
-  char* to = c->data + row * stride + column * tp_type_bytes(type);
+  char* to = c->data;
   for (size_t m = 0; m < rows; m++, to += stride) {
     FOR_EACH(v, vectors) {
       const vf32 total = clamps ? v_clamp(totals[m][v], min, max) : totals[m][v];
@@ -163,56 +139,61 @@ TP_INLINE void store_totals_as(tp_element type, size_t vectors, total_row* total
 
 // ---- The walk ----
 
-// Each vector's levels are a stream, and memory delivers several streams faster than one. But short
-// ones end before the processor has picked them up, so then the next columns are fetched in order.
-TP_INLINE struct tp_fetching plan_fetching(size_t vectors, const struct tp_chunk* chunk,
+// Short streams end before the processor has picked them up, so if there are several of those, the
+// next columns are fetched in order.
+TP_INLINE struct tp_fetching plan_fetching(size_t streams, const struct tp_chunk* chunk,
                                            size_t block_bytes, size_t stream_bytes) {
-  enum { LEVELS_DISTANCE = 1024, SHORT_STREAM = 3584 };
+  enum { SHORT_STREAM = 3584 };
   const uintptr_t first = (uintptr_t)chunk->levels;
-  const size_t stride = chunk->levels_stride;
-  if (stride <= SHORT_STREAM && stream_bytes == stride) {
-    return (struct tp_fetching){first + vectors * stride, block_bytes, vectors * block_bytes, 0, 0};
+  const size_t stride = chunk->stream_stride;
+  if (STREAMS > 1 && stride <= SHORT_STREAM && stream_bytes == stride) {
+    return (struct tp_fetching){first + streams * stride, block_bytes, streams * block_bytes, 0, 0};
   }
   return (struct tp_fetching){first + LEVELS_DISTANCE, stride, block_bytes, first + stream_bytes,
-                              vectors * stride - stream_bytes};
+                              streams * stride - stream_bytes};
 }
 
 // Takes the chunk's rows, and `vectors` of columns, through all of k.
 TP_INLINE void run_columns(size_t vectors, const struct tp_family* family,
-                           struct tp_chunk_loop loop, struct tp_chunk* chunk, total_row* results,
-                           const struct tp_strip* strip, size_t row, size_t column) {
+                           struct tp_chunk_loop loop, struct tp_chunk* chunk,
+                           const struct tp_strip* whole, size_t row, size_t column) {
+  struct tp_strip rest = *whole;
+  const struct tp_strip* strip = &rest;
+  tp_skip_columns(family, &rest, column);
+  tp_skip_rows(&rest, row);
   const struct tp_weights_view* b = &strip->b;
-  const size_t panel = column / PANEL_COLUMNS, in_panel = column % PANEL_COLUMNS;
-  const size_t record_bytes = tp_scale_record_bytes(family, b->scales_type, b->has_factors);
-  const size_t block_bytes = (size_t)LANES * family->unit_bytes;
   struct scales_cursor scales = {
-      &family->levels, b, b->scales.data + panel * b->scales.panel_stride + in_panel * record_bytes,
-      LANES * record_bytes, 0};
-  chunk->input = strip->a.data + row * strip->a.stride;
-  chunk->levels = b->values.data + column / LANES * chunk->levels_stride;
-  chunk->ahead = plan_fetching(vectors, chunk, block_bytes, strip->k / TP_BLOCK_K * block_bytes);
+      &family->levels, b, b->scales.data,
+      LANES * tp_scale_record_bytes(family, b->scales_type, b->has_factors), 0};
+  chunk->input = strip->a.data;
+  chunk->levels = b->values.data;
+  if (chunk->has_column_scales) {
+    FOR_EACH(v, vectors) { chunk->column_scales[v] = (vf32)v_load(scales.record + v * SIMD_BYTES); }
+  }
+  const size_t block_bytes = tp_type_bits(family->weight_type) * chunk->word_stride;
+  chunk->ahead = plan_fetching(tp_min(vectors, STREAMS), chunk, block_bytes,
+                               strip->k / TP_BLOCK_K * block_bytes);
+  // The passes over a chunk share its fetching, so the first reads further than it fetches.
+  const size_t chunk_step = CHUNK_BLOCKS * chunk->ahead.step;
+  chunk->ahead.step /= tp_divide_up(chunk->rows, loop.pass_rows);
+  uintptr_t fetched = chunk->ahead.next + chunk_step - CHUNK_BLOCKS * chunk->ahead.step;
 
-  start_totals(vectors, results, chunk->rows, &strip->start, row, column);
+  start_totals(vectors, chunk->totals, chunk->rows, &strip->start);
   for (size_t left = strip->k / TP_BLOCK_K; left != 0; left -= chunk->blocks) {
-    chunk->blocks = tp_min(left, TP_SUPERBLOCK_K / TP_BLOCK_K);
-    if (results == chunk->totals) {
+    chunk->blocks = tp_min(left, CHUNK_BLOCKS);
+    if (!chunk->has_column_scales) {
       decode_scales(vectors, chunk, &scales);
     }
+    chunk->ahead.next = fetched;
     loop.run(chunk);
-    if (results != chunk->totals) {
-      vf32 column_scales[PANEL_VECTORS];
-      FOR_EACH(v, vectors) { column_scales[v] = (vf32)v_load(scales.record + v * SIMD_BYTES); }
-      end_chunk(vectors, family, chunk, column_scales, results);
-    } else if (tp_has_outliers(family)) {
-      end_chunk(vectors, family, chunk, NULL, NULL);
-    }
+    fetched += chunk_step;
     chunk->input += chunk->blocks * chunk->input_stride;
     chunk->levels += chunk->blocks * block_bytes;
   }
   if (strip->c.type == TP_F16) {
-    store_totals_as(TP_F16, vectors, results, chunk->rows, &strip->c, row, column);
+    store_totals_as(TP_F16, vectors, chunk->totals, chunk->rows, &strip->c);
   } else {
-    store_totals_as(TP_F32, vectors, results, chunk->rows, &strip->c, row, column);
+    store_totals_as(TP_F32, vectors, chunk->totals, chunk->rows, &strip->c);
   }
 }
 
@@ -220,25 +201,19 @@ void RUN_QUANTIZED_STRIP(const struct tp_family* family, struct tp_chunk_loop lo
                          const struct tp_strip* strip, size_t first, size_t end) {
   struct tp_chunk chunk;
   chunk.input_stride = strip->a.block_stride;
-  chunk.levels_stride = strip->b.values.panel_stride;
-  // The results are the loop's own totals, unless those have to be scaled into others.
-  total_row scaled[TP_CHUNK_ROWS];
-  total_row* results = chunk.totals;
-  if (scales_whole_chunks(family, &strip->b)) {
-    results = scaled;
-    start_totals(PANEL_VECTORS, chunk.totals, tp_min(end - first, TP_CHUNK_ROWS),
-                 &(struct tp_start_view){0}, 0, 0);
-    for (size_t i = 0; i < TP_SUPERBLOCK_K / TP_BLOCK_K; i++) {
-      FOR_EACH(v, PANEL_VECTORS) { chunk.scales[i][v] = v_splat(1); }
-    }
+  chunk.word_stride = strip->b.values.stride;
+  chunk.stream_stride = strip->b.values.panel_stride;
+  chunk.has_column_scales = scales_whole_chunks(family, &strip->b);
+  for (size_t i = 0; chunk.has_column_scales && i < CHUNK_BLOCKS; i++) {
+    FOR_EACH(v, PANEL_VECTORS) { chunk.scales[i][v] = v_splat(1); }
   }
   for (size_t column = 0; column < strip->c.columns; column += loop.vectors * LANES) {
     for (size_t row = first; row < end; row += TP_CHUNK_ROWS) {
       chunk.rows = tp_min(end - row, TP_CHUNK_ROWS);
       if (loop.vectors == 1) {
-        run_columns(1, family, loop, &chunk, results, strip, row, column);
+        run_columns(1, family, loop, &chunk, strip, row, column);
       } else {
-        run_columns(PANEL_VECTORS, family, loop, &chunk, results, strip, row, column);
+        run_columns(PANEL_VECTORS, family, loop, &chunk, strip, row, column);
       }
     }
   }

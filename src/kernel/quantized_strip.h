@@ -8,14 +8,16 @@
 enum {
   PANEL_VECTORS = 4,
   PANEL_COLUMNS = PANEL_VECTORS * LANES,
-  COLUMN_TERMS = 2 * TP_QUADS,  // They follow the most parts that a block can have.
+  STREAMS = LANES == 16 ? 1 : PANEL_VECTORS,  // The panels of levels in it: see tp_values_panel().
+  COLUMN_TERMS = 2 * TP_QUADS,                // They follow the most parts that a block can have.
+  CHUNK_BLOCKS = TP_SUPERBLOCK_K / TP_BLOCK_K,
   CHUNK_SCALES = TP_SUPERBLOCK_K / 16,
 };
 
 // The levels that are fetched during each block, as many as it has.
 struct tp_fetching {
-  uintptr_t next;  // The first vector's share.
-  size_t stride;   // Between vectors.
+  uintptr_t next;  // The first stream's share.
+  size_t stride;   // Between streams.
   size_t step;     // Between blocks.
   uintptr_t end;   // From here on, addresses jump a gap to the next columns.
   size_t gap;
@@ -28,13 +30,16 @@ struct tp_chunk {
   const char* input;    // The first row's record.
   size_t input_stride;  // Between blocks.
 
-  const char* levels;    // Of the first vector of columns.
-  size_t levels_stride;  // Between vectors of columns.
+  const char* levels;  // Of the first vector of columns.
+  size_t word_stride;
+  size_t stream_stride;
   struct tp_fetching ahead;
 
-  // Each has an entry for each scale_k values.
-  vf32 scales[CHUNK_SCALES][PANEL_VECTORS];
-  vf32 minimums[CHUNK_SCALES][PANEL_VECTORS];
+  // An entry for each scale_k values, and from CHUNK_SCALES on the same for the minimums.
+  vf32 scales[2 * CHUNK_SCALES][PANEL_VECTORS];
+
+  bool has_column_scales;  // See scales_whole_chunks().
+  vf32 column_scales[PANEL_VECTORS];
 
   vf32 totals[TP_CHUNK_ROWS][PANEL_VECTORS];
   // The loop's own: the parts of one block, and what crossing them adds to each column.
@@ -50,6 +55,7 @@ TP_INLINE bool scales_whole_chunks(const struct tp_family* of, const struct tp_w
 struct tp_chunk_loop {
   void (*run)(struct tp_chunk* chunk);  // Adds the chunk's products to its totals.
   size_t vectors;                       // One, or a panel's.
+  size_t pass_rows;                     // How many rows each pass over the chunk's levels takes.
 };
 
 // As struct tp_kernel's run().

@@ -119,6 +119,11 @@ TP_INLINE char* field_at(struct column column, size_t row, size_t offset, size_t
   return column.data + row * column.stride + offset * column.lanes + column.lane * bytes;
 }
 
+// Where the column has a word of a block's levels, which take `bits` each.
+TP_INLINE char* word_at(struct column units, size_t block, size_t bits, size_t word) {
+  return field_at(units, block * bits + word, 0, 4);
+}
+
 // ---- Packing ----
 
 // Levels of 8 bits are signed, and get the family's zero by having their top bit flipped.
@@ -138,7 +143,7 @@ TP_INLINE void pack_levels_as(size_t bits, struct column to, size_t first, size_
     }
     TP_UNROLL
     for (size_t word = 0; word < bits; word++) {
-      write_bits(field_at(to, block, 4 * word, 4), words[word] ^ flip, 4);
+      write_bits(word_at(to, block, bits, word), words[word] ^ flip, 4);
     }
   }
 }
@@ -286,11 +291,11 @@ static struct line read_line(const struct tp_layout* layout, struct column recor
 
 // The four levels from `k` on, as they were decoded.
 static uint32_t read_quad(const struct tp_family* family, struct column units, size_t k) {
+  const size_t bits = tp_type_bits(family->weight_type);
   uint32_t quad = 0;
   for (size_t i = 0; i < TP_FIELDS; i++) {
-    const struct tp_field field =
-        tp_field_of(tp_type_bits(family->weight_type), k / 4 % TP_QUADS, i);
-    const uint32_t word = read_bits(field_at(units, k / TP_BLOCK_K, (size_t)4 * field.word, 4), 4);
+    const struct tp_field field = tp_field_of(bits, k / 4 % TP_QUADS, i);
+    const uint32_t word = read_bits(word_at(units, k / TP_BLOCK_K, bits, field.word), 4);
     quad |= word >> field.shift << field.position & field.mask;
   }
   return quad ^ flip_of(family);

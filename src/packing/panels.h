@@ -24,15 +24,12 @@ struct tp_panels {
 static inline struct tp_panels tp_weight_panels(const struct tp_family* family, void* data,
                                                 size_t k, size_t n) {
   const size_t bytes = tp_align(k, family->k_step) * tp_type_bits(family->weight_type) / 8;
-  // The units of quantized blocks are whole already, and need not be a power of two.
-  const size_t padded =
-      family->scaling == tp_quantized_blocks ? bytes : tp_align(bytes, family->unit_bytes);
   const struct tp_panels panels = {(char*)data,
                                    family->weight_type,
                                    family->unit_bytes,
                                    tp_values_panel(family),
                                    tp_packed_columns(family, n),
-                                   padded};
+                                   tp_align(bytes, family->unit_bytes)};
   return panels;
 }
 

@@ -163,8 +163,8 @@ static void find_terms(struct group* group, const struct tp_family* family,
     if (family->levels.crossed_k != 0) {
       vu32 products[2];
       add_up_pairs(products, group->crossed_sums);
-      *term_at(group, record, record->crossed_start) =
-          -(low + high) * centre - products[0] - products[1];
+      *term_at(group, record, record->crossed_term) =
+          TP_SUM_BIAS + (low + high) * centre + products[0] + products[1];
     }
     if (family->levels.has_minimums) {
       term_at(group, record, record->sums)[half] =

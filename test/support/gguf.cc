@@ -150,7 +150,7 @@ void FillWithExactBlocks(const Array& rows, size_t k, Random& random) {
   for (size_t i = 0; i < rows.size(); i++) {
     const size_t place = i % k % 32;
     if (place == 0) step = random.Pick({-0x1p-5, -0x1p-7, 0x1p-6, 0x1p-8});
-    rows.Set(i, step * static_cast<double>(place < 2 ? -128 : random.Integer(-128, 112)));
+    rows.Set(i, step * static_cast<double>(place < 2 ? -128 : random.Integer(-128, 96)));
   }
 }
 

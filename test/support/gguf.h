@@ -53,7 +53,7 @@ struct GgufMatrix {
 };
 
 // Floats that the input quantizer keeps exactly: in each block of 32, whole multiples of 1/128 of
-// the first two values, which are one power of two, and at most 112 of them with the other sign.
+// the first two values, which are one power of two, and at most 96 of them with the other sign.
 // Either may then be set aside as an outlier.
 void FillWithExactBlocks(const Array& rows, size_t k, Random& random);
 
