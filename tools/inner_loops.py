@@ -116,11 +116,12 @@ def innermost_loops(code: Code) -> Iterator[list[str]]:
             block = []
 
 
-def spills_in(code: Code, stores: bool) -> list[str]:
-    """The vectors that a function's multiplying loops move to or from the stack."""
+def spills_in(code: Code, stores: bool, least: int = 1) -> list[str]:
+    """The vectors that a function's loops of `least` multiplications move to or from the stack."""
     has_frame = any(FRAME.match(line) for _, line in code)
     stack = r"\[(?:sp|x29)\b|\(%r[sb]p" if has_frame else r"\[sp\b|\(%rsp"
-    lines = [line for body in innermost_loops(code) if multiplies_in(body) for line in body]
+    loops = [body for body in innermost_loops(code) if len(multiplies_in(body)) >= least]
+    lines = [line for body in loops for line in body]
     # A tile's loop has nothing to store, through any pointer. Those of softmax and of quantized
     # blocks store their results, and read some constants from memory, which may be the stack.
     verdict = all if stores else any
@@ -136,7 +137,9 @@ def find_loop(name: re.Match[str], code: Code) -> Loop:
     if not multiplies_in(body):
         sys.exit(f"{name[0]} has no loop that multiplies")
     rows, columns = int(name["rows"]), int(name["columns"])
-    spills = tuple(spills_in(code, stores=False))
+    # The loop that unpacks weights stores them, and has a few multiplications if they are f16.
+    least = rows + 1 if name[0].endswith("_unpacking") else 1
+    spills = tuple(spills_in(code, stores=False, least=least))
     return Loop(name[0], name["family"], rows, columns, name["set"], tuple(body), spills)
 
 

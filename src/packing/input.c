@@ -121,19 +121,15 @@ static void write_i16(char* to, const struct tp_input_view* view, const struct t
   struct patches patches;
   for (open_patches(&patches, a, rows, k); next_patch(&patches);) {
     const struct tp_rows* patch = &patches.current;
-    for (size_t i = 0; i < patch->rows; i++) {
-      char* row = to + (patches.row + i) * view->stride;
-      float* scales = (float*)(void*)(row + view->scales_offset);
-      tp_kernels.quantizer->to_i16_blocks(
-          (int16_t*)(void*)row + patches.first_k, scales + patches.first_k / TP_I16_BLOCK,
-          patch->data + i * patch->stride, patch->type, patch->columns, form);
-    }
+    char* first = to + patches.row * view->stride;
+    const struct tp_i16_rows staged = {
+        first + patches.first_k * sizeof(int16_t), view->stride,
+        first + view->scales_offset + patches.first_k / TP_I16_BLOCK * sizeof(float), view->stride};
+    tp_kernels.quantizer->to_i16_blocks(&staged, patch, form);
     // After the whole patch, since loads that straddle recent stores would wait for them.
     for (size_t i = 0; family->find_terms != NULL && i < patch->rows; i++) {
-      char* row = to + (patches.row + i) * view->stride;
-      int32_t* terms = (int32_t*)(void*)(row + view->scales_offset + view->terms_offset);
-      family->find_terms(terms + patches.first_k / TP_I16_BLOCK,
-                         (const int16_t*)(void*)row + patches.first_k, patch->columns);
+      family->find_terms((int32_t*)(void*)(staged.scales + i * view->stride + view->terms_offset),
+                         (const int16_t*)(void*)(staged.levels + i * view->stride), patch->columns);
     }
   }
 }

@@ -74,11 +74,9 @@ static void pack_i16_rows(const struct tp_packed* packed, const struct tp_rows* 
   const struct tp_i16_form form = tp_i16_form_of(packed->family, TP_I16_WEIGHTS_FACTOR);
   char* levels = work + TP_PACKING_BYTES / 2;
   float scales[TP_MAX_STRIP_COLUMNS][GATHERED_BLOCKS];
-  for (size_t row = 0; row < rows->rows; row++) {
-    tp_kernels.quantizer->to_i16_blocks((int16_t*)(void*)(levels + row * TP_GATHERED_STRIDE),
-                                        scales[row], rows->data + row * rows->stride, rows->type,
-                                        rows->columns, form);
-  }
+  tp_kernels.quantizer->to_i16_blocks(
+      &(struct tp_i16_rows){levels, TP_GATHERED_STRIDE, (char*)scales, sizeof(scales[0])}, rows,
+      form);
   const struct tp_rows quantized = {levels, TP_GATHERED_STRIDE, rows->rows, rows->columns, TP_I16};
   const struct tp_panel panel = tp_panel_at(&packed->weights, first_k, column);
   tp_kernels.packer->transpose(&panel, &quantized, false);

@@ -2,6 +2,8 @@
 
 #include "src/simd/integer.h"
 
+enum { LEAD_BYTES = 8192 };
+
 TP_INLINE vf32 load(tp_element type, const char* row, size_t index, size_t count) {
   return (vf32)v_load_as(type, row + index * tp_type_bytes(type), count);
 }
@@ -60,21 +62,21 @@ static void widen_ranges(struct tp_range* ranges, const struct tp_rows* from) {
 }
 
 // Stores round(row * multiplier + offset), saturated to TP_I8 or TP_I16, with the `flip` bits
-// flipped. NaN gives an arbitrary integer.
+// flipped. NaN gives an arbitrary integer. This pass finds its row in L1, and so has time to fetch
+// what lies `ahead` of it.
 TP_INLINE void map_row(tp_element type, char* to, tp_element to_type, const char* row, size_t count,
-                       float multiplier, int32_t offset, uint32_t flip) {
+                       float multiplier, int32_t offset, uint32_t flip, size_t ahead) {
   const size_t size = tp_type_bytes(to_type);
   const vf32 multipliers = v_splat(multiplier), offsets = v_splat((float)offset);
-  // This pass finds its row in L1, and has time to fetch one whose range is still to be found.
-  const char* next = row + tp_max(count * tp_type_bytes(type), 8192);
   size_t i = 0;
   for (; i + SIMD_BYTES / size <= count; i += SIMD_BYTES / size) {
     vu32 levels[4];
     TP_UNROLL
     for (size_t v = 0; v < 4 / size; v++) {
       levels[v] = (vu32)v_round(v_fma(load(type, row, i + v * LANES, LANES), multipliers, offsets));
-      if (v * LANES * tp_type_bytes(type) % TP_CACHE_LINE == 0 && to_type != TP_I16) {
-        __builtin_prefetch(next + (i + v * LANES) * tp_type_bytes(type));
+      if (v * LANES * tp_type_bytes(type) % TP_CACHE_LINE == 0) {
+        __builtin_prefetch(
+            (const void*)((uintptr_t)row + ahead + (i + v * LANES) * tp_type_bytes(type)));
       }
     }
     vu32 packed;
@@ -93,7 +95,8 @@ TP_INLINE void to_qd8_as(tp_element type, char* to, size_t to_stride, uint32_t f
                          struct tp_rows from, const struct xnn_quantization_params* params) {
   for (size_t row = 0; row < from.rows; row++) {
     map_row(type, to + row * to_stride, TP_I8, from.data + row * from.stride, from.columns,
-            1.0F / params[row].scale, params[row].zero_point, flip);
+            1.0F / params[row].scale, params[row].zero_point, flip,
+            tp_max(from.columns * tp_type_bytes(type), LEAD_BYTES));
   }
 }
 
@@ -140,13 +143,13 @@ TP_NOINLINE float quantize_extreme_block(int16_t* to, const char* block, tp_elem
   const float least_step = FLT_MIN * fmaxf(shift / form.scale_factor, 1);
   const float step =
       fmaxf(measure_block(TP_F32, (const char*)copy, count, form.max_level), least_step);
-  map_row(TP_F32, (char*)to, TP_I16, (const char*)copy, count, 1.0F / step, 0, 0);
+  map_row(TP_F32, (char*)to, TP_I16, (const char*)copy, count, 1.0F / step, 0, 0, 0);
   return step * (form.scale_factor / shift);
 }
 
 // Two loops, so that one block's long wait for its step overlaps the next block's.
-TP_INLINE void to_i16_blocks_as(tp_element type, int16_t* to, float* scales, const char* row,
-                                size_t count, struct tp_i16_form form) {
+TP_INLINE void row_to_i16_blocks(tp_element type, int16_t* to, float* scales, const char* row,
+                                 size_t count, struct tp_i16_form form, size_t ahead) {
   for (size_t i = 0; i < count; i += TP_I16_BLOCK) {
     scales[i / TP_I16_BLOCK] = measure_block(type, row + i * tp_type_bytes(type),
                                              tp_min(count - i, TP_I16_BLOCK), form.max_level);
@@ -157,15 +160,25 @@ TP_INLINE void to_i16_blocks_as(tp_element type, int16_t* to, float* scales, con
     if (*scales == 0) {
       *scales = quantize_extreme_block(to + i, block, type, size, form);
     } else {
-      map_row(type, (char*)(to + i), TP_I16, block, size, 1.0F / *scales, 0, 0);
+      map_row(type, (char*)(to + i), TP_I16, block, size, 1.0F / *scales, 0, 0, ahead);
       *scales *= form.scale_factor;
     }
   }
 }
 
-static void to_i16_blocks(int16_t* to, float* scales, const void* row, tp_element type,
-                          size_t count, struct tp_i16_form form) {
-  FOR_FLOAT_TYPE(to_i16_blocks_as, type, to, scales, row, count, form);
+TP_INLINE void to_i16_blocks_as(tp_element type, struct tp_i16_rows to, struct tp_rows from,
+                                struct tp_i16_form form) {
+  const size_t ahead = tp_divide_up(LEAD_BYTES, from.columns * tp_type_bytes(type)) * from.stride;
+  for (size_t row = 0; row < from.rows; row++) {
+    row_to_i16_blocks(type, (int16_t*)(void*)(to.levels + row * to.levels_stride),
+                      (float*)(void*)(to.scales + row * to.scales_stride),
+                      from.data + row * from.stride, from.columns, form, ahead);
+  }
+}
+
+static void to_i16_blocks(const struct tp_i16_rows* to, const struct tp_rows* from,
+                          struct tp_i16_form form) {
+  FOR_FLOAT_TYPE(to_i16_blocks_as, from->type, *to, *from, form);
 }
 
 const struct tp_row_quantizer TP_FOR_ISA(tp_quantizer) = {"quantize__" TP_QUOTE(TP_ISA),

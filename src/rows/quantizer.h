@@ -54,6 +54,14 @@ static inline struct tp_i16_form tp_i16_form_of(const struct tp_family* family,
       scale_factor, family->find_terms != NULL ? TP_I16_MAX_ADDED_LEVEL : TP_I16_MAX_LEVEL};
 }
 
+// Where rows of int16 go, and the f32 scales of their blocks. Strides are bytes.
+struct tp_i16_rows {
+  char* levels;
+  size_t levels_stride;
+  char* scales;
+  size_t scales_stride;
+};
+
 struct tp_row_quantizer {
   const char* name;
 
@@ -64,9 +72,9 @@ struct tp_row_quantizer {
   void (*to_qd8)(void* to, size_t to_stride, tp_element to_type, const struct tp_rows* from,
                  const struct xnn_quantization_params* params);
 
-  // Stores the row as int16, such that the dot product of any two blocks fits in 32 bits. A block's
-  // scale is its step times the form's factor. It is exact in bf16, or NaN if a value is not
-  // finite.
-  void (*to_i16_blocks)(int16_t* to, float* scales, const void* row, tp_element type, size_t count,
+  // Stores the rows as int16, such that the dot product of any two blocks fits in 32 bits. A
+  // block's scale is its step times the form's factor. It is exact in bf16, or NaN if a value is
+  // not finite.
+  void (*to_i16_blocks)(const struct tp_i16_rows* to, const struct tp_rows* from,
                         struct tp_i16_form form);
 };
