@@ -19,9 +19,9 @@
 
 enum {
   // How far ahead each stream is fetched, for each row that a loop takes. With one row the loops
-  // wait for memory anyway, and a long
-  // lead only gets in the way of the processor's own prefetcher.
+  // wait for memory anyway, and on a Zen 3 a long lead gets in the way of its own prefetcher.
   ROW_LEAD_BYTES = 384,
+  WIDE_LEAD_BYTES = 2048,  // With 512 bits, for any number of rows.
   BLOCK_KEYS = 256,
   MAX_SEGMENTS = 64,
   // From this many tasks for each thread, the work is shared evenly enough.
@@ -317,7 +317,9 @@ enum xnn_status tp_attend_by_dots(const struct tp_attention_job* job, size_t thr
   plan.most_segments = tp_min(tp_divide_up(problem->keys, BLOCK_KEYS), MAX_SEGMENTS);
   plan.bundle_groups = choose_bundle(&plan, threads);
   plan.bundle_rows = plan.bundle_groups * tp_divide_up(job->group_rows, plan.group_bundles);
-  plan.lead_bytes = tp_min(job->group_rows, TP_DOT_ROWS) * ROW_LEAD_BYTES;
+  plan.lead_bytes = job->kernels->columns->lanes == 16
+                        ? WIDE_LEAD_BYTES
+                        : tp_min(job->group_rows, TP_DOT_ROWS) * ROW_LEAD_BYTES;
   plan.key_size = tp_align(problem->head_size, job->kernels->columns->lanes);
   plan.value_size = tp_align(problem->value_size, job->kernels->columns->lanes);
   plan.mixture_bytes = sizeof(struct tp_mixture) +

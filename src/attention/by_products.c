@@ -334,15 +334,17 @@ static void run_block(const struct plan* plan, const struct workspace* work, siz
 }
 
 // Whether int16 products save more than it takes to quantize for them. The costs are fitted to
-// AVX2, and count multiply-adds of f32 for each element.
-static bool repays_quantizing(const struct tp_attention_job* job, const struct tp_group* group) {
+// AVX2 and to AVX-512 VNNI, and count multiply-adds of f32 for each element.
+static bool repays_quantizing(const struct plan* fast, const struct tp_group* group) {
+  const struct tp_attention_job* job = fast->job;
+  const bool has_vnni = fast->round != 0 && fast->lanes == 16;
   const struct tp_attention_problem* problem = &job->problem;
   const struct tp_span seen = tp_keys_seen_by(problem, group->length, problem->queries / 2);
   const double rows = (double)job->group_rows, scores = rows * (double)tp_span_size(seen);
   const double size = (double)(problem->head_size + problem->value_size);
-  // A moving window also wastes the keys that round its start down to a block of int16.
-  const double row_cost = seen.first > group->keys.first ? 45 : 9;
-  return 0.38 * scores * size >
+  // With narrow strips, a moving window wastes the keys that round its start down to a block.
+  const double row_cost = !has_vnni && seen.first > group->keys.first ? 45 : 9;
+  return (has_vnni ? 0.52 : 0.38) * scores * size >
          19 * scores + 18 * (double)tp_span_size(group->keys) * size + row_cost * rows * size;
 }
 
@@ -350,8 +352,9 @@ static void run_task(const void* context, size_t task, void* scratch) {
   const struct plans* plans = context;
   const struct tp_attention_job* job = plans->exact.job;
   const struct tp_group group = tp_find_group(job, task / plans->group_tasks);
-  const struct plan* plan =
-      plans->fast.quantizes && repays_quantizing(job, &group) ? &plans->fast : &plans->exact;
+  const struct plan* plan = plans->fast.quantizes && repays_quantizing(&plans->fast, &group)
+                                ? &plans->fast
+                                : &plans->exact;
   // Later rows see more keys, so they go first, and the threads end on short tasks.
   const size_t task_rows = plan->task_strips * plan->strip_rows;
   const size_t first_row = (plans->group_tasks - 1 - task % plans->group_tasks) * task_rows;

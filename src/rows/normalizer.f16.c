@@ -21,7 +21,7 @@ enum {
   RUN = 64 * STEP,
   // The first offset is only as good as an f32 sum, and the second leaves less than an ulp.
   MAX_OFFSETS = 2,
-  LEAD_BYTES = 512,  // How far ahead rows are fetched.
+  LEAD_BYTES = LANES == 16 ? 2048 : 512,  // How far ahead rows are fetched.
 };
 
 // ---- Pairs of vectors ----

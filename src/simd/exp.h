@@ -79,17 +79,18 @@ TP_INLINE vf32 exp_table(vf32 index, vf32 low_factor, vf32 high_factor) {
 // Adding this rounds to a multiple of 1/32, and leaves i in the low bits.
 #define EXP_SHIFTER 0x1.8p18F
 
-TP_INLINE vf32 v_exp(vf32 x) {
+TP_INLINE vf32 exp_by_table(vf32 x, bool precise) {
   x = v_max(v_splat(-88.0F), x);
   const vf32 shifted = v_fma(x, v_splat(EXP_LOG2_E), v_splat(EXP_SHIFTER));
   const vf32 n = shifted - EXP_SHIFTER;
-  const vf32 r = exp_remainder(x, n, true);
+  const vf32 r = exp_remainder(x, n, precise);
   const vf32 entry = exp_table(shifted, v_splat(1.0F), v_splat(1.0F));
   return _mm512_scalef_ps(v_fma(entry * r, v_fma(r, v_splat(0.5F), v_splat(0x1.0000F6p0F)), entry),
                           n);
 }
 
-TP_INLINE vf32 v_exp_weight(vf32 x) { return v_exp(x); }
+TP_INLINE vf32 v_exp(vf32 x) { return exp_by_table(x, true); }
+TP_INLINE vf32 v_exp_weight(vf32 x) { return exp_by_table(x, false); }
 
 // A quicker form for any x: factor * e^x is the result times 2^floor(n). Taking n too low by 46/32
 // puts r near 1. There the best parabola for e^r is a multiple of r^2 + c, which takes one
