@@ -10,7 +10,7 @@ static const struct tp_core cores[] = {
     //                    pipes to      latency of  halves    rates of                       wake
     // name        GHz    mul add load  float int   512 bits  L3  memory pair convert pack   time
     {"amd-19",     3.2F,  2,  2,  2,    4,    4,    true,    {51,  18,   32,  50,     31,    1000}},  // Zen 3, 4
-    {"amd-1a",     4.53F, 2,  2,  2,    4,    4,    false,   {112, 46,   54,  136,    70,    1000}},  // Zen 5
+    {"amd-1a",     4.53F, 2,  2,  2,    4,    4,    false,   {112, 44,   62,  136,    70,    1000}},  // Zen 5
     {"arm-41-d05", 1.8F,  1,  0,  1,    4,    2,    false,   {10,  6,    9,   8,      4,     3000}},  // Cortex-A55
     {"arm-41-d0b", 2.5F,  2,  0,  2,    4,    2,    false,   {30,  15,   22,  25,     12,    1500}},  // Cortex-A76
     {"arm-41-d0c", 2.5F,  2,  0,  2,    4,    2,    false,   {30,  15,   28,  25,     12,    1500}},  // Neoverse N1

@@ -130,6 +130,17 @@ static void plan_fetching(const struct tp_product* product, bool slices, size_t 
   }
 }
 
+// Columns that are read in place end before a prefetcher has picked them up. If they have no gaps,
+// the next strip is fetched in order meanwhile.
+static void plan_fetching_columns(const struct tp_product* product, struct tp_product_plan* part) {
+  const size_t bytes_per_k = part->strip_columns * tp_type_bytes(product->b.type);
+  if (product->b.column_stride == part->block_k &&
+      bytes_per_k * part->block_k <= tp_cpu.l2_bytes / 4) {
+    part->prefetch_distance = bytes_per_k * part->block_k;
+    part->prefetch_step = bytes_per_k;
+  }
+}
+
 static size_t blocks_of(size_t size, size_t block) {
   return size > block ? tp_divide_up(size, block) : size != 0;
 }
@@ -163,6 +174,8 @@ static void plan_strips(const struct tp_job* job, size_t index, bool slices, str
   const bool streams = !tp_stay_cached(family, weight_bytes, tp_cpu.l2_bytes / 4);
   if (streams && !part->reads_columns) {
     plan_fetching(product, slices, block_m, part);
+  } else if (weight_bytes > tp_cpu.l2_bytes) {
+    plan_fetching_columns(product, part);
   }
   const bool reads_start_in_place =
       product->start.type == TP_NONE ||
@@ -264,8 +277,9 @@ bool tp_complete_plan(const struct tp_job* job, const struct tp_choice* choice,
   lay_out_scratch(job, &needs, plan);
   const struct tp_product_plan* first = plan->products;
   plan->is_direct = tp_task_count(job, plan) == 1 && plan->sums_stride == 0 &&
-                    first->joins_strips && needs.term_bytes == 0 && first->prefetch_step == 0 &&
-                    job->products[0].is_packed && job->products[0].start.type == TP_NONE;
+                    (first->joins_strips || family->has_lanes_along_k) && needs.term_bytes == 0 &&
+                    first->prefetch_step == 0 && job->products[0].is_packed &&
+                    job->products[0].start.type == TP_NONE;
   const size_t shared_bytes =
       plan->k_tasks > 1
           ? tp_size_product(plan->k_tasks, tp_size_product(plan->block_m, plan->sums_stride))

@@ -18,6 +18,7 @@ struct columns {
   const char* a[MAX_ROWS];
   const char* w[MAX_VECTORS];  // The first column of each vector.
   size_t stride;
+  uintptr_t fetched;  // Or 0.
 };
 
 // Multiplies the four values of k from `offset` bytes on, less the first `skipped`, for one vector.
@@ -48,6 +49,14 @@ TP_INLINE void multiply_alone(struct shape shape, tile_t sums, const struct colu
   }
 }
 
+// Fetches as many bytes as the tile reads in one iteration, in the order of their addresses.
+TP_INLINE void fetch(struct shape shape, const struct columns* at, size_t offset) {
+  const size_t width = shape.vectors * LANES;
+  FOR_EACH(line, width * QUAD_BYTES / TP_CACHE_LINE) {
+    __builtin_prefetch((const void*)(at->fetched + offset * width + line * TP_CACHE_LINE));
+  }
+}
+
 // The vectors take turns, so that their multiply-adds overlap. Columns whose stride is a large
 // power of two share a set of L1, which cannot hold them all. Each vector then runs a cache line
 // ahead of the one before, in a set of its own.
@@ -60,6 +69,9 @@ TP_INLINE void multiply(struct shape shape, tile_t sums, const struct columns* a
   TP_NO_UNROLL
   for (size_t offset = 0; offset != together; offset += QUAD_BYTES) {
     FOR_EACH(v, shape.vectors) { multiply_quad(shape, sums, at, v, offset + v * lead, 0); }
+    if (at->fetched != 0) {
+      fetch(shape, at, offset);
+    }
   }
   FOR_EACH(v, shape.vectors) { multiply_alone(shape, sums, at, v, together + v * lead, bytes); }
 }
@@ -78,6 +90,7 @@ TP_INLINE void run_tiles(struct shape shape, struct tp_strip* strip, size_t firs
     for (size_t row = first; row < end; row += shape.rows) {
       const struct place place = {row, column, tp_min(strip->c.columns, width)};
       struct columns at = {.stride = strip->b.values.panel_stride};
+      at.fetched = strip->prefetch.step != 0 ? strip->prefetch.address + column * at.stride : 0;
       FOR_EACH(m, shape.rows) { at.a[m] = strip->a.data + (row + m) * strip->a.stride; }
       FOR_EACH(v, shape.vectors) {
         at.w[v] = strip->b.values.data + (column + v * LANES) * at.stride;
