@@ -18,7 +18,8 @@ testing::AssertionResult Agrees(const tp_family& family, const tp_kernel& kernel
                                 size_t k, Random& random) {
   // The kernel may step back over a vector of columns before its own.
   const size_t before = n < family.vector_columns ? family.vector_columns : 0;
-  const size_t m = kernel.rows, stride = random.OneIn(2) ? k : tp_align(k, 256);
+  // Columns that share cache sets are read in other ways.
+  const size_t m = kernel.rows, stride = k % 16 == 0 ? 1024 : random.Pick({k, tp_align(k, 256)});
   const Guard guard = random.Pick({Guard::kAfter, Guard::kBefore});
   const Array a = Array(TP_F32, m * k, guard).FillIntegers(random, -9, 9);
   const Array b = Array(TP_F32, Extent(before + n, k, stride), guard).FillIntegers(random, -9, 9);
@@ -51,7 +52,8 @@ TEST(ColumnsKernel, EveryKernelThatReadsColumnsMatchesTheReference) {
         const bool runs = tp_cpu.supports[set->isa];
         for (size_t trial = 0; runs && trial < (Light() ? 3 : 16); trial++) {
           const size_t n = kernel.columns - trial * 3 % family->vector_columns;
-          ASSERT_TRUE(Agrees(*family, kernel, n, trial % 3 == 0 ? 140 + trial : 3 + trial, random));
+          const size_t k = trial % 3 == 0 ? 140 + trial : trial == 2 ? 48 : 3 + trial;
+          ASSERT_TRUE(Agrees(*family, kernel, n, k, random));
         }
         std::printf("kernel %s: %s\n", runs ? "ran" : "skipped", kernel.name);
       }

@@ -52,16 +52,48 @@ TP_INLINE void multiply_alone(struct shape shape, tile_t sums, const struct colu
 // Fetches as many bytes as the tile reads in one iteration, in the order of their addresses.
 TP_INLINE void fetch(struct shape shape, const struct columns* at, size_t offset) {
   const size_t width = shape.vectors * LANES;
+  if (at->fetched == 0) {
+    return;
+  }
   FOR_EACH(line, width * QUAD_BYTES / TP_CACHE_LINE) {
     __builtin_prefetch((const void*)(at->fetched + offset * width + line * TP_CACHE_LINE));
   }
 }
 
+// Takes a vector's worth of each column through a copy, so that it is read only once.
+TP_INLINE void multiply_copy(struct shape shape, tile_t sums, const struct columns* at,
+                             size_t offset) {
+  vu32 copy[2 * LANES];
+  struct columns copied = {.stride = SIMD_BYTES};
+  FOR_EACH(m, shape.rows) { copied.a[m] = at->a[m] + offset; }
+  FOR_EACH(v, shape.vectors) {
+    copied.w[v] = (const char*)&copy[v * LANES];
+    const char* from = at->w[v] + offset;
+    FOR_EACH(column, LANES) {
+      copy[v * LANES + column] = v_load(from);
+      from += at->stride;
+      FORGET(from);
+    }
+  }
+  TP_NO_UNROLL
+  for (size_t i = 0; i != SIMD_BYTES; i += QUAD_BYTES) {
+    FOR_EACH(v, shape.vectors) { multiply_quad(shape, sums, &copied, v, i, 0); }
+    fetch(shape, at, offset + i);
+  }
+}
+
 // The vectors take turns, so that their multiply-adds overlap. Columns whose stride is a large
 // power of two share a set of L1, which cannot hold them all. Each vector then runs a cache line
-// ahead of the one before, in a set of its own.
+// ahead of the one before, in a set of its own. Where even one vector is too much, they are copied.
 TP_INLINE void multiply(struct shape shape, tile_t sums, const struct columns* at, size_t k) {
   const size_t bytes = k * sizeof(float);
+  if (LANES == 16 && at->stride % 4096 == 0 && bytes % SIMD_BYTES == 0) {
+    TP_NO_UNROLL
+    for (size_t offset = 0; offset != bytes; offset += SIMD_BYTES) {
+      multiply_copy(shape, sums, at, offset);
+    }
+    return;
+  }
   const bool share_sets = at->stride % 1024 == 0 && bytes >= MAX_VECTORS * TP_CACHE_LINE;
   const size_t lead = share_sets ? TP_CACHE_LINE : 0;
   const size_t together = tp_round_down(bytes - (shape.vectors - 1) * lead, QUAD_BYTES);
@@ -69,9 +101,7 @@ TP_INLINE void multiply(struct shape shape, tile_t sums, const struct columns* a
   TP_NO_UNROLL
   for (size_t offset = 0; offset != together; offset += QUAD_BYTES) {
     FOR_EACH(v, shape.vectors) { multiply_quad(shape, sums, at, v, offset + v * lead, 0); }
-    if (at->fetched != 0) {
-      fetch(shape, at, offset);
-    }
+    fetch(shape, at, offset);
   }
   FOR_EACH(v, shape.vectors) { multiply_alone(shape, sums, at, v, together + v * lead, bytes); }
 }
