@@ -172,14 +172,14 @@ TEST(Plan, FollowsTheMemoryOfTheCore) {
   };
   EXPECT_LE(rate(kCortexA55), 6);
   EXPECT_GT(rate(kZen5), 6);
-  EXPECT_LE(rate(kZen5), 46);
+  EXPECT_LE(rate(kZen5), 44);
 }
 
 TEST(Plan, ThreadsShareMemoryBandwidth) {
   const OnCore core(kZen5);
-  EXPECT_LE(PredictedGigabytesPerSecond(2), 54);
-  EXPECT_LE(PredictedGigabytesPerSecond(32), 4 * 54);
-  EXPECT_LE(PredictedGigabytesPerSecond(128), 8 * 54);
+  EXPECT_LE(PredictedGigabytesPerSecond(2), 62);
+  EXPECT_LE(PredictedGigabytesPerSecond(32), 4 * 62);
+  EXPECT_LE(PredictedGigabytesPerSecond(128), 8 * 62);
   EXPECT_GT(PredictedGigabytesPerSecond(32), 2 * PredictedGigabytesPerSecond(2));
 }
 

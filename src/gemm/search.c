@@ -289,7 +289,8 @@ void tp_find_plan(const struct tp_job* job, size_t threads, struct tp_plan* plan
     struct candidate best = {choice, *plan, tp_estimate(job, plan, true)};
     descend(job, &best);
     const struct candidate serial = best;
-    for (size_t tried = threads; tried > 1; tried /= 2) {
+    const bool may_share = serial.time > 2 * TP_READ(tp_costs.machine[tp_wake_time]);
+    for (size_t tried = threads; may_share && tried > 1; tried /= 2) {
       try_threads(job, &serial, tried, &best);
     }
     if (best.plan.threads > 1) {

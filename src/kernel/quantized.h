@@ -268,9 +268,9 @@ DEFINE_LOOP(loop_of_narrow_rows, 4, 1, .crosses = always_crosses())
 
 // Unpacking a block ahead has to be repaid by enough rows, and levels of 8 bits leave little or
 // nothing to unpack.
-TP_INLINE size_t most_rows_by_tiles(bool crosses) {
+TP_INLINE size_t most_rows_by_tiles(void) {
   if (TALLEST_TILE == 3) {
-    return family.weight_type == TP_I8 ? SIZE_MAX : crosses ? 9 : 12;
+    return family.weight_type == TP_I8 ? SIZE_MAX : 12;
   }
   return widens() && family.weight_type == TP_I8 ? 4 : 2;
 }
@@ -280,7 +280,7 @@ TP_INLINE void run_loop(struct shape shape, bool crosses, struct tp_strip* strip
   struct tp_chunk_loop loop = {loop_of_many_rows, PANEL_VECTORS, TP_CHUNK_ROWS};
   if (shape.vectors != PANEL_VECTORS) {
     loop = (struct tp_chunk_loop){loop_of_narrow_rows, 1, TP_CHUNK_ROWS};
-  } else if (end - first <= most_rows_by_tiles(crosses)) {
+  } else if (end - first <= most_rows_by_tiles()) {
     loop = (struct tp_chunk_loop){loop_by_tiles, PANEL_VECTORS, TALLEST_TILE};
   } else if (crosses) {
     loop.run = loop_of_many_crossed_rows;

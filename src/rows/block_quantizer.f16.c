@@ -42,10 +42,37 @@ struct group {
   vu32 crossed_sums[LANES];  // Of the row's term of Winograd's identity.
 };
 
-TP_INLINE vu32 largest_lanes(bool is_signed, vu32 vectors[LANES]) {
-  v_transpose(vectors);
-  FOR_EACH(i, LANES - 1) { vectors[0] = v_max_integer(32, is_signed, vectors[0], vectors[i + 1]); }
-  return vectors[0];
+enum fold { SUM, SIGNED_MAXIMUM, UNSIGNED_MAXIMUM };
+
+TP_INLINE vu32 combine(enum fold fold, vu32 a, vu32 b) {
+  return fold == SUM ? a + b : v_max_integer(32, fold == SIGNED_MAXIMUM, a, b);
+}
+
+// Transposes the vectors, and on the way combines their groups of four lanes. So lane i of the
+// `fours` holds what is left of vector i.
+TP_INLINE void fold_to_fours(enum fold fold, vu32 fours[4], const vu32 vectors[LANES]) {
+  FOR_EACH(i, 4) {
+    vu32 halves[2];
+    FOR_EACH(j, LANES / 4 > 1 ? 2 : 1) {
+      const vu32 a = vectors[i + 4 * j], b = vectors[(i + 4 * j + 8) % LANES];
+      halves[j] = LANES < 16 ? a
+                             : combine(fold, V_SHUFFLE(a, b, EACH_LANE(LANE_KEEP_LOW, 8 % LANES)),
+                                       V_SHUFFLE(a, b, EACH_LANE(LANE_KEEP_HIGH, 8 % LANES)));
+    }
+    fours[i] =
+        LANES < 8
+            ? halves[0]
+            : combine(fold, V_SHUFFLE(halves[0], halves[1], EACH_LANE(LANE_KEEP_LOW, 4 % LANES)),
+                      V_SHUFFLE(halves[0], halves[1], EACH_LANE(LANE_KEEP_HIGH, 4 % LANES)));
+  }
+  v_transpose_fours(fours);
+}
+
+// Lane i of the result combines the lanes of vector i.
+TP_INLINE vu32 fold_each(enum fold fold, const vu32 vectors[LANES]) {
+  vu32 fours[4];
+  fold_to_fours(fold, fours, vectors);
+  return combine(fold, combine(fold, fours[0], fours[1]), combine(fold, fours[2], fours[3]));
 }
 
 // Positive floats come out on top of signed integers, and negative ones of unsigned, with infinity
@@ -61,8 +88,8 @@ static void find_extremes(struct group* group) {
       below[block] = v_max_integer(32, false, below[block], bits);
     }
   }
-  group->positive = largest_lanes(true, above);
-  group->negative = largest_lanes(false, below) ^ sign_bit;
+  group->positive = fold_each(SIGNED_MAXIMUM, above);
+  group->negative = fold_each(UNSIGNED_MAXIMUM, below) ^ sign_bit;
 }
 
 static void find_scales(struct group* group, int highest_level) {
@@ -127,15 +154,6 @@ static void find_levels(struct group* group, const struct tp_family* family) {
   }
 }
 
-// Adds up the first two lanes of each four, and apart from them the last two.
-TP_INLINE void add_up_pairs(vu32 pairs[2], const vu32 sums[LANES]) {
-  vu32 lanes[LANES];
-  FOR_EACH(i, LANES) { lanes[i] = sums[i]; }
-  v_transpose(lanes);
-  pairs[0] = pairs[1] = (vu32){0};
-  FOR_EACH(i, LANES) { pairs[i % 4 / 2] += lanes[i]; }
-}
-
 // The share of the levels' sums that belongs to one of a block's `halves`.
 TP_INLINE vu32 sum_of_half(vu32 sums, size_t half, size_t halves) {
   const vu32 first = (vu32)((vi32)(sums << 16) >> 16), second = (vu32)((vi32)(sums - first) >> 16);
@@ -150,21 +168,19 @@ static void find_terms(struct group* group, const struct tp_family* family,
                        const struct tp_input_record* record) {
   const size_t halves = family->levels.scale_k < TP_BLOCK_K ? 2 : 1;
   const uint32_t centre = tp_centre_of(family);
-  vu32 pairs[2];  // A kernel's short sums take the first two levels of each quad, and the last two.
-  add_up_pairs(pairs, group->level_sums);
+  vu32 fours[4];  // A kernel's short sums take the first two levels of each quad, and the last two.
+  fold_to_fours(SUM, fours, group->level_sums);
   for (size_t half = 0; half < halves; half++) {
-    const vu32 low = sum_of_half(pairs[0], half, halves),
-               high = sum_of_half(pairs[1], half, halves);
+    const vu32 low = sum_of_half(fours[0] + fours[1], half, halves),
+               high = sum_of_half(fours[2] + fours[3], half, halves);
     if (centre != 0) {
       term_at(group, record, record->starts)[half] =
           family->levels.has_short_sums ? (low * centre & 0xFFFFU) | high * centre << 16
                                         : -(low + high) * centre;
     }
     if (family->levels.crossed_k != 0) {
-      vu32 products[2];
-      add_up_pairs(products, group->crossed_sums);
       *term_at(group, record, record->crossed_term) =
-          TP_SUM_BIAS + (low + high) * centre + products[0] + products[1];
+          TP_SUM_BIAS + (low + high) * centre + fold_each(SUM, group->crossed_sums);
     }
     if (family->levels.has_minimums) {
       term_at(group, record, record->sums)[half] =
