@@ -38,6 +38,8 @@
 
 enum { TP_CACHE_LINE = 64 };
 
+enum { TP_MAX_LANES = 16 };  // Of 32 bits, in the widest vector.
+
 TP_INLINE size_t tp_min(size_t a, size_t b) { return a < b ? a : b; }
 TP_INLINE size_t tp_max(size_t a, size_t b) { return a > b ? a : b; }
 TP_INLINE size_t tp_divide_up(size_t n, size_t step) { return (n + step - 1) / step; }

@@ -40,13 +40,15 @@ DECODER(q4_1) { add_fields(levels, block + 4, 32, 16, 4, 0); }
 DECODER(mxfp4) { add_fields(levels, block + 1, 32, 16, 4, 0); }
 
 DECODER(q5_0) {
+  add_fields(levels, block + 6, 32, 16, 4, 0);
   // Byte i of eight keeps bit i of its byte of high bits, and the addition carries that to its top.
   for (size_t i = 0; i < 4; i++) {
     const uint64_t bits = block[2 + i] * 0x0101010101010101U & 0x8040201008040201U;
-    const uint64_t high = (bits + 0x7F7F7F7F7F7F7F7FU) >> 3 & 0x1010101010101010U;
-    memcpy(levels + 8 * i, &high, sizeof(high));
+    uint64_t eight;
+    memcpy(&eight, levels + 8 * i, sizeof(eight));
+    eight |= (bits + 0x7F7F7F7F7F7F7F7FU) >> 3 & 0x1010101010101010U;
+    memcpy(levels + 8 * i, &eight, sizeof(eight));
   }
-  add_fields(levels, block + 6, 32, 16, 4, 0);
 }
 
 DECODER(q5_1) { decode_q5_0(levels, factors, block + 2); }

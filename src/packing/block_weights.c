@@ -119,11 +119,6 @@ TP_INLINE char* field_at(struct column column, size_t row, size_t offset, size_t
   return column.data + row * column.stride + offset * column.lanes + column.lane * bytes;
 }
 
-// Where the column has a word of a block's levels, which take `bits` each.
-TP_INLINE char* word_at(struct column units, size_t block, size_t bits, size_t word) {
-  return field_at(units, block * bits + word, 0, 4);
-}
-
 // ---- Packing ----
 
 // Levels of 8 bits are signed, and get the family's zero by having their top bit flipped.
@@ -131,9 +126,13 @@ static uint32_t flip_of(const struct tp_family* family) {
   return family->weight_type == TP_I8 ? family->levels.zero * 0x01010101U : 0;
 }
 
-TP_INLINE void pack_levels_as(size_t bits, struct column to, size_t first, size_t blocks,
-                              const uint8_t* levels, uint32_t flip) {
-  for (size_t block = first; block < first + blocks; block++, levels += TP_BLOCK_K) {
+enum { SUPERBLOCK_BLOCKS = TP_SUPERBLOCK_K / TP_BLOCK_K };
+
+typedef uint32_t superblock_words[TP_SUPERBLOCK_K / 4];
+
+TP_INLINE void find_words_as(size_t bits, uint32_t* restrict to, const uint8_t* restrict levels,
+                             uint32_t flip) {
+  for (size_t block = 0; block < SUPERBLOCK_BLOCKS; block++, levels += TP_BLOCK_K) {
     uint32_t words[8] = {0};
     TP_UNROLL
     for (size_t i = 0; i < (size_t)TP_FIELDS * TP_QUADS; i++) {
@@ -143,37 +142,25 @@ TP_INLINE void pack_levels_as(size_t bits, struct column to, size_t first, size_
     }
     TP_UNROLL
     for (size_t word = 0; word < bits; word++) {
-      write_bits(word_at(to, block, bits, word), words[word] ^ flip, 4);
+      *to++ = words[word] ^ flip;
     }
   }
 }
 
-static void pack_levels(const struct tp_family* family, struct column to, size_t first,
-                        size_t blocks, const uint8_t* levels) {
-  switch (tp_type_bits(family->weight_type)) {
-    case 2:
-      pack_levels_as(2, to, first, blocks, levels, 0);
-      break;
-    case 3:
-      pack_levels_as(3, to, first, blocks, levels, 0);
-      break;
-    case 4:
-      pack_levels_as(4, to, first, blocks, levels, 0);
-      break;
-    case 5:
-      pack_levels_as(5, to, first, blocks, levels, 0);
-      break;
-    case 6:
-      pack_levels_as(6, to, first, blocks, levels, 0);
-      break;
-    default:
-      pack_levels_as(8, to, first, blocks, levels, flip_of(family));
-  }
-}
+// Calls an inline function whose first parameter is the bits of a level, with those as a constant.
+#define FOR_BITS(function, bits, ...)       \
+  ((bits) == 2   ? function(2, __VA_ARGS__) \
+   : (bits) == 3 ? function(3, __VA_ARGS__) \
+   : (bits) == 4 ? function(4, __VA_ARGS__) \
+   : (bits) == 5 ? function(5, __VA_ARGS__) \
+   : (bits) == 6 ? function(6, __VA_ARGS__) \
+                 : function(8, __VA_ARGS__))
 
-// Packs the levels and any factors of one column, from `first_k` to the end of that superblock.
-static void pack_superblock(const struct tp_block_source* source, const struct tp_layout* layout,
-                            const struct tp_packed* packed, size_t column, size_t first_k) {
+// For one column, from `first_k` to the end of that superblock: finds the words of its levels, and
+// packs any factors.
+static void decode_superblock(superblock_words words, const struct tp_block_source* source,
+                              const struct tp_layout* layout, const struct tp_packed* packed,
+                              size_t column, size_t first_k) {
   const struct tp_block_format* format = source->format;
   const struct tp_level_form* form = &layout->family->levels;
   const size_t k = tp_min(source->k - first_k, TP_SUPERBLOCK_K);
@@ -188,8 +175,8 @@ static void pack_superblock(const struct tp_block_source* source, const struct t
     block += tp_min(left, format->block_bytes);
     left -= format->block_bytes;
   }
-  pack_levels(layout->family, column_of(layout, &packed->weights, column), first_k / TP_BLOCK_K,
-              tp_divide_up(k, TP_BLOCK_K), levels);
+  FOR_BITS(find_words_as, tp_type_bits(layout->family->weight_type), words, levels,
+           flip_of(layout->family));
 
   const struct column records = column_of(layout, &packed->block_scales, column);
   const size_t offset = tp_factors_offset(form, TP_F16);
@@ -217,6 +204,30 @@ static void pack_scales(const struct tp_block_source* source, const struct tp_la
   }
 }
 
+// Packs the levels of up to a vector of columns. Its source is read in short pieces, so the next
+// vector's is fetched in order meanwhile.
+static void pack_levels(const struct tp_block_source* source, const struct tp_layout* layout,
+                        const struct tp_packed* packed, size_t first, size_t count) {
+  const size_t bits = tp_type_bits(layout->family->weight_type);
+  const size_t step = TP_SUPERBLOCK_K / source->format->block_k * source->format->block_bytes;
+  uintptr_t fetched = (uintptr_t)source->blocks + (first + count) * tp_block_column_bytes(source);
+  for (size_t k = 0; k < source->k; k += TP_SUPERBLOCK_K) {
+    superblock_words words[TP_MAX_LANES];
+    for (size_t i = 0; i < count; i++, fetched += step) {
+      for (size_t line = 0; line < step; line += TP_CACHE_LINE) {
+        __builtin_prefetch((const void*)(fetched + line), 0, 2);
+      }
+      decode_superblock(words[i], source, layout, packed, first + i, k);
+    }
+    struct tp_panel to = tp_panel_at(&packed->weights, k, first);
+    to.width = layout->family->vector_columns;
+    const size_t blocks = tp_min(tp_divide_up(source->k - k, TP_BLOCK_K), SUPERBLOCK_BLOCKS);
+    tp_kernels.packer->transpose(
+        &to, &(struct tp_rows){(const char*)words, sizeof(words[0]), count, blocks * bits, TP_I32},
+        false);
+  }
+}
+
 // Zeroes a whole vector of columns.
 static void clear_vector(const struct tp_layout* layout, const struct tp_panels* panels,
                          size_t column) {
@@ -234,15 +245,9 @@ void tp_pack_blocks(const struct tp_block_source* source, const struct tp_layout
   for (size_t vector = first; vector < end; vector += lanes) {
     const size_t vector_end = tp_min(vector + lanes, end);
     if (vector_end != vector + lanes) {
-      clear_vector(layout, &panels.weights, vector);
       clear_vector(layout, &panels.block_scales, vector);
     }
-    // The columns of a vector share their cache lines, so they advance together.
-    for (size_t k = 0; k < source->k; k += TP_SUPERBLOCK_K) {
-      for (size_t column = vector; column < vector_end; column++) {
-        pack_superblock(source, layout, &panels, column, k);
-      }
-    }
+    pack_levels(source, layout, &panels, vector, vector_end - vector);
     for (size_t column = vector; column < vector_end; column++) {
       pack_scales(source, layout, &panels, column);
     }
@@ -289,16 +294,23 @@ static struct line read_line(const struct tp_layout* layout, struct column recor
   return line;
 }
 
-// The four levels from `k` on, as they were decoded.
-static uint32_t read_quad(const struct tp_family* family, struct column units, size_t k) {
-  const size_t bits = tp_type_bits(family->weight_type);
-  uint32_t quad = 0;
-  for (size_t i = 0; i < TP_FIELDS; i++) {
-    const struct tp_field field = tp_field_of(bits, k / 4 % TP_QUADS, i);
-    const uint32_t word = read_bits(word_at(units, k / TP_BLOCK_K, bits, field.word), 4);
-    quad |= word >> field.shift << field.position & field.mask;
+TP_INLINE void read_levels_as(size_t bits, uint8_t* levels, struct column units, size_t block,
+                              uint32_t flip) {
+  uint32_t quads[TP_QUADS] = {0};
+  TP_UNROLL
+  for (size_t i = 0; i < (size_t)TP_FIELDS * TP_QUADS; i++) {
+    const struct tp_field field = tp_field_of(bits, i / TP_FIELDS, i % TP_FIELDS);
+    const uint32_t word = read_bits(field_at(units, block * bits + field.word, 0, 4), 4) ^ flip;
+    quads[i / TP_FIELDS] |= word >> field.shift << field.position & field.mask;
   }
-  return quad ^ flip_of(family);
+  memcpy(levels, quads, sizeof(quads));
+}
+
+// The levels of a block, as they were decoded.
+static void read_levels(const struct tp_family* family, uint8_t* levels, struct column units,
+                        size_t block) {
+  FOR_BITS(read_levels_as, tp_type_bits(family->weight_type), levels, units, block,
+           flip_of(family));
 }
 
 static int true_level(const struct tp_family* family, uint8_t decoded) {
@@ -314,12 +326,14 @@ void tp_read_block_column(const struct tp_layout* layout, const char* packed, si
   const struct tp_packed panels = tp_open_packed(layout, packed);
   const struct column units = column_of(layout, &panels.weights, column);
   const struct column records = column_of(layout, &panels.block_scales, column);
+  uint8_t levels[TP_BLOCK_K];
   for (size_t first = 0; first < layout->k; first += family->levels.scale_k) {
     const struct line line = read_line(layout, records, first);
-    uint32_t quad = 0;
+    if (first % TP_BLOCK_K == 0) {
+      read_levels(family, levels, units, first / TP_BLOCK_K);
+    }
     for (size_t k = first; k < tp_min(first + family->levels.scale_k, layout->k); k++) {
-      quad = k % 4 == 0 ? read_quad(family, units, k) : quad >> 8;
-      weights[k] = line.scale * (float)true_level(family, (uint8_t)quad) + line.minimum;
+      weights[k] = line.scale * (float)true_level(family, levels[k % TP_BLOCK_K]) + line.minimum;
     }
   }
 }
@@ -330,9 +344,9 @@ void tp_read_block_parts(const struct tp_layout* layout, const char* packed, siz
   const struct tp_packed panels = tp_open_packed(layout, packed);
   const struct column units = column_of(layout, &panels.weights, column);
   const struct column records = column_of(layout, &panels.block_scales, column);
-  const size_t k = layout->has_factors ? TP_SUPERBLOCK_K : TP_BLOCK_K;
-  for (size_t i = 0; i < k; i += 4) {
-    write_bits(parts->levels + i, read_quad(layout->family, units, block * k + i), 4);
+  const size_t count = layout->has_factors ? SUPERBLOCK_BLOCKS : 1;
+  for (size_t i = 0; i < count; i++) {
+    read_levels(layout->family, parts->levels + i * TP_BLOCK_K, units, block * count + i);
   }
   for (size_t i = 0; layout->has_factors && i < tp_factor_bytes(form); i++) {
     memcpy(parts->factors + i, field_at(records, block, tp_factors_offset(form, TP_F16) + i, 1), 1);

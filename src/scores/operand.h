@@ -6,8 +6,6 @@
 enum {
   TP_I8_BLOCK = 32,
   TP_I8_BLOCK_BYTES = sizeof(uint16_t) + TP_I8_BLOCK,
-  // The widest vector of any instruction set. Working rows of f32 are padded to a multiple of it.
-  TP_MAX_LANES = 16,
   TP_BATCHED_ROWS = 64,  // The most queries that are worked on together.
 };
 
