@@ -279,7 +279,10 @@ void TestQuantizedKernel(const tp_family& family, const tp_kernel& kernel, Rando
       const size_t n = goes_along ? 2 * size_t{kernel.columns}
                                   : kernel.columns - random.Size(0, family.vector_columns - 1U);
       const size_t k = format.block_k * random.Size(1, is_light ? 1 : 512 / format.block_k);
-      const size_t m = kernel.rows + (kernel.rows < 4 ? 0 : random.Size(1, is_light ? 1 : 7));
+      // With AVX-512 VNNI, up to 12 rows go by tiles, and more by blocks.
+      const size_t more =
+          (trial == 1 && family.vector_columns == 16 ? 8 : 0) + random.Size(1, is_light ? 1 : 7);
+      const size_t m = kernel.rows + (kernel.rows < 4 ? 0 : more);
       const GgufMatrix matrix(format, k, n);
       matrix.Randomize(random);
       const Array a = Buffer(1, random.Pick({TP_F32, TP_F16, TP_BF16}), m * k).Fill(1);

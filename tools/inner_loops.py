@@ -149,7 +149,7 @@ def storing_loops_in(folder: Path) -> Iterator[tuple[str, Code]]:
         yield f"softmax's {name}", code
     for path in sorted(folder.glob(f"CMakeFiles/tilepack_*.dir/src/{QUANTIZED}.o")):
         for name, code in functions_of(path):
-            if name.startswith("loop_of_"):
+            if name.startswith(("loop_of_", "tile_of_")):
                 yield f"{path.parents[2].stem}'s {path.name.split('.')[0]} {name}", code
 
 

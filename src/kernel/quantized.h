@@ -39,8 +39,8 @@
 
 #define WIDENS(level_bits) (!QUADS_AT_ONCE && (!PAIRS_AT_ONCE || (level_bits) == 8))
 
-// The identity needs an input plus a level to fit in a byte. Every instruction set leaves
-// that room, so that they all give the same bits.
+// The identity needs an input plus a level to fit in a byte. Every instruction set leaves that
+// room, so that they all give the same bits.
 #define HIGHEST_INPUT(level_bits) \
   (IS_CROSSABLE(level_bits) ? INT8_MAX + 1 - (1 << (level_bits)) : INT8_MAX)
 #define IS_CROSSABLE(level_bits) ((level_bits) == 4 || (level_bits) == 5)
@@ -51,12 +51,12 @@
 
 // ---- The ends of a chunk ----
 
-// Then its totals start from zero, and are scaled at its end.
+// With a scale for each column, a chunk's totals start from zero, and are scaled at its end.
 TP_INLINE bool has_column_scales(const struct tp_chunk* chunk) {
   return tp_has_outliers(&family) && chunk->has_column_scales;
 }
 
-// A whole panel's is a constant.
+// Only the last panel can be narrower, so for the others this is a constant.
 TP_INLINE size_t word_stride_of(struct shape shape, const struct tp_chunk* chunk) {
   return STREAMS > 1 || shape.vectors == PANEL_VECTORS ? PANEL_VECTORS / STREAMS * SIMD_BYTES
                                                        : chunk->word_stride;
@@ -248,8 +248,8 @@ TP_INLINE void multiply_by_blocks(struct shape shape, struct method method,
                        (struct method){__VA_ARGS__}, chunk);            \
   }
 
-// Their sums fill half the registers. With 512 bits, plain products of that many rows would run out
-// while their totals are stored.
+// The sums of many rows fill half the registers. On a Zen 5 a plain tile of that height leaves the
+// multipliers idle while it stores its totals, and one row less is 4% faster.
 enum {
   MANY_ROWS = SIMD_REGISTERS / 2 / PANEL_VECTORS,
   PLAIN_ROWS = TALLEST_TILE == 3 ? 3 : MANY_ROWS

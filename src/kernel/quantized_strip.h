@@ -47,7 +47,7 @@ struct tp_chunk {
 };
 
 // TP_QC8W has one scale for a whole column. Its blocks get scales of 1, which saves one of the
-// three instructions that end a block, and each chunk's totals are then scaled into the results.
+// three instructions that end a block, and each chunk's totals are scaled at its end.
 TP_INLINE bool scales_whole_chunks(const struct tp_family* of, const struct tp_weights_view* b) {
   return tp_has_outliers(of) && b->scales_type == TP_F32;
 }
