@@ -326,14 +326,15 @@ void tp_read_block_column(const struct tp_layout* layout, const char* packed, si
   const struct tp_packed panels = tp_open_packed(layout, packed);
   const struct column units = column_of(layout, &panels.weights, column);
   const struct column records = column_of(layout, &panels.block_scales, column);
-  uint8_t levels[TP_BLOCK_K];
-  for (size_t first = 0; first < layout->k; first += family->levels.scale_k) {
-    const struct line line = read_line(layout, records, first);
-    if (first % TP_BLOCK_K == 0) {
-      read_levels(family, levels, units, first / TP_BLOCK_K);
-    }
-    for (size_t k = first; k < tp_min(first + family->levels.scale_k, layout->k); k++) {
-      weights[k] = line.scale * (float)true_level(family, levels[k % TP_BLOCK_K]) + line.minimum;
+  for (size_t first = 0; first < layout->k; first += TP_BLOCK_K) {
+    uint8_t levels[TP_BLOCK_K];
+    read_levels(family, levels, units, first / TP_BLOCK_K);
+    // The halves of a block may have scales of their own.
+    const struct line lines[2] = {read_line(layout, records, first),
+                                  read_line(layout, records, first + TP_BLOCK_K / 2)};
+    for (size_t i = 0; i < tp_min(layout->k - first, TP_BLOCK_K); i++) {
+      const struct line line = lines[2 * i / TP_BLOCK_K];
+      weights[first + i] = line.scale * (float)true_level(family, levels[i]) + line.minimum;
     }
   }
 }
