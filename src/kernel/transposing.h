@@ -49,14 +49,17 @@ TP_INLINE void multiply_alone(struct shape shape, tile_t sums, const struct colu
   }
 }
 
-// Fetches as many bytes as the tile reads in one iteration, in the order of their addresses.
-TP_INLINE void fetch(struct shape shape, const struct columns* at, size_t offset) {
+// Takes all vectors up to `end`, each `lead` bytes ahead of the one before. With `fetches`, it also
+// fetches as many bytes as it reads, in the order of their addresses.
+TP_INLINE void multiply_together(struct shape shape, bool fetches, tile_t sums,
+                                 const struct columns* at, size_t lead, size_t end) {
   const size_t width = shape.vectors * LANES;
-  if (at->fetched == 0) {
-    return;
-  }
-  FOR_EACH(line, width * QUAD_BYTES / TP_CACHE_LINE) {
-    __builtin_prefetch((const void*)(at->fetched + offset * width + line * TP_CACHE_LINE));
+  TP_NO_UNROLL
+  for (size_t offset = 0; offset != end; offset += QUAD_BYTES) {
+    FOR_EACH(v, shape.vectors) { multiply_quad(shape, sums, at, v, offset + v * lead, 0); }
+    FOR_EACH(line, fetches ? width * QUAD_BYTES / TP_CACHE_LINE : 0) {
+      __builtin_prefetch((const void*)(at->fetched + offset * width + line * TP_CACHE_LINE));
+    }
   }
 }
 
@@ -75,11 +78,9 @@ TP_INLINE void multiply_copy(struct shape shape, tile_t sums, const struct colum
       FORGET(from);
     }
   }
-  TP_NO_UNROLL
-  for (size_t i = 0; i != SIMD_BYTES; i += QUAD_BYTES) {
-    FOR_EACH(v, shape.vectors) { multiply_quad(shape, sums, &copied, v, i, 0); }
-    fetch(shape, at, offset + i);
-  }
+  copied.fetched =
+      at->fetched != 0 ? at->fetched + offset * shape.vectors * LANES : (uintptr_t)copy;
+  multiply_together(shape, true, sums, &copied, 0, SIMD_BYTES);
 }
 
 // The vectors take turns, so that their multiply-adds overlap. Columns whose stride is a large
@@ -98,10 +99,10 @@ TP_INLINE void multiply(struct shape shape, tile_t sums, const struct columns* a
   const size_t lead = share_sets ? TP_CACHE_LINE : 0;
   const size_t together = tp_round_down(bytes - (shape.vectors - 1) * lead, QUAD_BYTES);
   FOR_EACH(v, shape.vectors) { multiply_alone(shape, sums, at, v, 0, v * lead); }
-  TP_NO_UNROLL
-  for (size_t offset = 0; offset != together; offset += QUAD_BYTES) {
-    FOR_EACH(v, shape.vectors) { multiply_quad(shape, sums, at, v, offset + v * lead, 0); }
-    fetch(shape, at, offset);
+  if (at->fetched != 0) {
+    multiply_together(shape, true, sums, at, lead, together);
+  } else {
+    multiply_together(shape, false, sums, at, lead, together);
   }
   FOR_EACH(v, shape.vectors) { multiply_alone(shape, sums, at, v, together + v * lead, bytes); }
 }

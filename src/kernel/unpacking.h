@@ -24,6 +24,7 @@ TP_INLINE size_t vectors_per_packed_row(void) { return parts_per_unit() * loads_
 
 // Returns a view of the unpacked weights, in which each packed row has become whole vectors.
 TP_INLINE struct tp_panel_view unpack(vu32* to, struct tp_weights_view b, size_t k) {
+  FORGET(to);  // Or clang reads them through the stack pointer, which looks like a spill.
   const struct tp_panel_view unpacked = {(const char*)to, vectors_per_packed_row() * SIMD_BYTES, 0};
   TP_NO_UNROLL
   for (size_t i = 0; i < k; i += unit_k(), b.values.data += b.values.stride) {
