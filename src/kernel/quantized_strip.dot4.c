@@ -149,8 +149,10 @@ TP_INLINE struct tp_fetching plan_fetching(size_t streams, const struct tp_chunk
   if (STREAMS > 1 && stride <= SHORT_STREAM && stream_bytes == stride) {
     return (struct tp_fetching){first + streams * stride, block_bytes, streams * block_bytes, 0, 0};
   }
-  return (struct tp_fetching){first + LEVELS_DISTANCE, stride, block_bytes, first + stream_bytes,
-                              streams * stride - stream_bytes};
+  // Levels that have to be unpacked leave gaps in the fetching, which a longer lead bridges.
+  const bool unpacks = STREAMS == 1 && block_bytes < (size_t)TP_BLOCK_K * PANEL_COLUMNS;
+  return (struct tp_fetching){first + (unpacks ? 2 * LEVELS_DISTANCE : LEVELS_DISTANCE), stride,
+                              block_bytes, first + stream_bytes, streams * stride - stream_bytes};
 }
 
 // Takes the chunk's rows, and `vectors` of columns, through all of k.
