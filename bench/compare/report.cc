@@ -173,7 +173,8 @@ double Report::share_of_limit(const Problem& problem, double seconds) {
   double least_seconds = operations(problem) / peak(problem.type.peak);
   if (problem.mode == kCold) {
     auto bytes = static_cast<double>(problem.weights_bytes());
-    if (problem.type.weights_exact_in) bytes /= 2;
+    const bool is_fast_f32 = problem.type.weights == kF32 && problem.type.peak == kPeakFastF16;
+    if (problem.type.weights_exact_in || is_fast_f32) bytes /= 2;
     if (problem.type.scales == kPerBlock)
       bytes += 2 * static_cast<double>(problem.n * problem.k) / kBlockSize;
     least_seconds = std::max(least_seconds, bytes / peak(kPeakMemory));
