@@ -48,22 +48,24 @@ TP_INLINE vu32 combine(enum fold fold, vu32 a, vu32 b) {
   return fold == SUM ? a + b : v_max_integer(32, fold == SIGNED_MAXIMUM, a, b);
 }
 
+// Combines neighbouring blocks of `size` lanes: those of `a` into the even blocks, and of `b` the
+// odd.
+TP_INLINE vu32 fold_pair(enum fold fold, size_t size, vu32 a, vu32 b) {
+  v_swap_blocks(size, &a, &b);
+  return combine(fold, a, b);
+}
+
 // Transposes the vectors, and on the way combines their groups of four lanes. So lane i of the
 // `fours` holds what is left of vector i.
 TP_INLINE void fold_to_fours(enum fold fold, vu32 fours[4], const vu32 vectors[LANES]) {
   FOR_EACH(i, 4) {
-    vu32 halves[2];
-    FOR_EACH(j, LANES / 4 > 1 ? 2 : 1) {
-      const vu32 a = vectors[i + 4 * j], b = vectors[(i + 4 * j + 8) % LANES];
-      halves[j] = LANES < 16 ? a
-                             : combine(fold, V_SHUFFLE(a, b, EACH_LANE(LANE_KEEP_LOW, 8 % LANES)),
-                                       V_SHUFFLE(a, b, EACH_LANE(LANE_KEEP_HIGH, 8 % LANES)));
+    vu32 groups[4];
+    FOR_EACH(j, 4) { groups[j] = vectors[(i + 4 * j) % LANES]; }
+    if (LANES > 8) {
+      groups[0] = fold_pair(fold, 8, groups[0], groups[2]);
+      groups[1] = fold_pair(fold, 8, groups[1], groups[3]);
     }
-    fours[i] =
-        LANES < 8
-            ? halves[0]
-            : combine(fold, V_SHUFFLE(halves[0], halves[1], EACH_LANE(LANE_KEEP_LOW, 4 % LANES)),
-                      V_SHUFFLE(halves[0], halves[1], EACH_LANE(LANE_KEEP_HIGH, 4 % LANES)));
+    fours[i] = LANES > 4 ? fold_pair(fold, 4, groups[0], groups[1]) : groups[0];
   }
   v_transpose_fours(fours);
 }

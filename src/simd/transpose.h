@@ -38,6 +38,16 @@ TP_INLINE vu32 v_load_fours(const char* p, size_t stride) {
 #endif
 }
 
+// Trades the odd blocks of `size` lanes of the first vector for the even ones of the second. The
+// size is 4 or 8.
+TP_INLINE void v_swap_blocks(size_t size, vu32* first, vu32* second) {
+  const vu32 a = *first, b = *second;
+  *first = size == 4 ? V_SHUFFLE(a, b, EACH_LANE(LANE_KEEP_LOW, 4 % LANES))
+                     : V_SHUFFLE(a, b, EACH_LANE(LANE_KEEP_LOW, 8 % LANES));
+  *second = size == 4 ? V_SHUFFLE(a, b, EACH_LANE(LANE_KEEP_HIGH, 4 % LANES))
+                      : V_SHUFFLE(a, b, EACH_LANE(LANE_KEEP_HIGH, 8 % LANES));
+}
+
 TP_INLINE void v_transpose(vu32 rows[LANES]) {
   TP_UNROLL
   for (size_t i = 0; i < LANES; i += 4) {
@@ -50,11 +60,7 @@ TP_INLINE void v_transpose(vu32 rows[LANES]) {
       if (size > 8 || (i & size) != 0) {
         continue;
       }
-      const vu32 a = rows[i], b = rows[i + size];
-      rows[i] = size == 4 ? V_SHUFFLE(a, b, EACH_LANE(LANE_KEEP_LOW, 4 % LANES))
-                          : V_SHUFFLE(a, b, EACH_LANE(LANE_KEEP_LOW, 8 % LANES));
-      rows[i + size] = size == 4 ? V_SHUFFLE(a, b, EACH_LANE(LANE_KEEP_HIGH, 4 % LANES))
-                                 : V_SHUFFLE(a, b, EACH_LANE(LANE_KEEP_HIGH, 8 % LANES));
+      v_swap_blocks(size, &rows[i], &rows[i + size]);
     }
   }
 }
